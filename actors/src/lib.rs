@@ -1,0 +1,1 @@
+//! Decklog's kind supervisors, handler actors and journal writer.

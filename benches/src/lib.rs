@@ -1,0 +1,1 @@
+//! Decklog's benchmarks, with kube-runtime beside it.

@@ -1,0 +1,1 @@
+//! An embedded Kubernetes API server for tests and simulation.

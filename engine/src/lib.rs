@@ -1,0 +1,1 @@
+//! A Kubernetes controller engine that keeps a log of everything it saw and did.

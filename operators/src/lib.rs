@@ -1,0 +1,1 @@
+//! The decklog command and its built-in operators.

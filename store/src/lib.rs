@@ -1,0 +1,1 @@
+//! Decklog's objects, caches, journal and snapshot.

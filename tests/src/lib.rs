@@ -1,0 +1,1 @@
+//! Decklog's real-server, conformance and chaos tests.
