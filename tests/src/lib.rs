@@ -1,1 +1,18 @@
-//! Decklog's real-server, conformance and chaos tests.
+//! What Decklog's tests stand on: a real Kubernetes API server on loopback.
+//!
+//! These helpers panic when they cannot do their job, since that fails the test.
+//!
+//! ```no_run
+//! # async fn test() {
+//! let Some(server) = decklog_tests::Server::shared().await else { return };
+//! let namespace = server.namespace("greeting").await;
+//! server.kubectl(&["-n", &namespace, "create", "configmap", "hello"]).await;
+//! # }
+//! ```
+
+mod eventually;
+mod loopback;
+mod server;
+
+pub use eventually::{eventually, eventually_within};
+pub use server::{AuditedWrite, Server, ServerOptions};
