@@ -1,4 +1,4 @@
-//! What Decklog's tests stand on: a real Kubernetes API server on loopback.
+//! What Decklog's tests stand on: a real Kubernetes API server on loopback, and a proxy that puts faults before it.
 //!
 //! These helpers panic when they cannot do their job, since that fails the test.
 //!
@@ -12,7 +12,9 @@
 
 mod eventually;
 mod loopback;
+mod proxy;
 mod server;
 
 pub use eventually::{eventually, eventually_within};
+pub use proxy::{Answer, Fault, Match, Proxy, Request, Rule};
 pub use server::{AuditedWrite, Server, ServerOptions};
