@@ -1,1 +1,0 @@
-//! Decklog's benchmarks, with kube-runtime beside it.

@@ -1,0 +1,111 @@
+//! Medians, spreads and ratios.
+
+use serde_json::{Value, json};
+
+use crate::{
+    cases::{Better, Metric},
+    contenders::Side,
+};
+
+pub(crate) struct Row {
+    metric: &'static Metric,
+    values: Vec<(Side, f64)>,
+}
+
+#[derive(Clone, Copy)]
+struct Summary {
+    median: f64,
+    /// Half the range, as a share of the median.
+    spread: f64,
+}
+
+impl Row {
+    pub(crate) fn new(metric: &'static Metric) -> Self {
+        Self { metric, values: Vec::new() }
+    }
+
+    pub(crate) fn add(&mut self, side: Side, value: f64) {
+        self.values.push((side, value));
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let (ours, peer) = (self.summary(Side::Ours), self.summary(Side::Peer));
+        json!({
+            "case": self.metric.name,
+            "unit": self.metric.unit,
+            "ours": ours.map(|it| it.median),
+            "ours_spread": ours.map(|it| it.spread),
+            "peer": peer.map(|it| it.median),
+            "peer_spread": peer.map(|it| it.spread),
+            "ratio": self.ratio(),
+            "target": self.metric.target,
+            "met": self.met(),
+        })
+    }
+
+    fn summary(&self, side: Side) -> Option<Summary> {
+        let mut values: Vec<_> = self.values.iter().filter(|(of, _)| *of == side).map(|(_, value)| *value).collect();
+        values.sort_by(f64::total_cmp);
+        let range = values.last()? - values.first()?;
+        let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
+        Some(Summary { median, spread: range / 2.0 / median })
+    }
+
+    /// How many times better than the peer Decklog is.
+    fn ratio(&self) -> Option<f64> {
+        let (ours, peer) = (self.summary(Side::Ours)?.median, self.summary(Side::Peer)?.median);
+        Some(match self.metric.better {
+            Better::Higher => ours / peer,
+            Better::Lower => peer / ours,
+        })
+    }
+
+    fn met(&self) -> bool {
+        self.ratio().is_some_and(|ratio| ratio >= self.metric.target)
+    }
+
+    fn cells(&self) -> [String; 7] {
+        let figure = |side| self.summary(side).map(|it| format!("{:.0} ±{:.0}%", it.median, it.spread * 100.0));
+        [
+            self.metric.name.to_owned(),
+            self.metric.unit.to_owned(),
+            figure(Side::Ours).unwrap_or_default(),
+            figure(Side::Peer).unwrap_or_default(),
+            self.ratio().map(|ratio| format!("{ratio:.2}x")).unwrap_or_default(),
+            format!("{}x", self.metric.target),
+            if self.met() { "yes" } else { "no" }.to_owned(),
+        ]
+    }
+}
+
+/// A Markdown table, aligned so that it reads in a terminal too.
+pub(crate) fn table(rows: &[Row]) -> String {
+    let mut lines =
+        vec![["Case", "Unit", "Decklog", "kube-runtime", "Times better", "Target", "Met"].map(String::from)];
+    lines.extend(rows.iter().map(Row::cells));
+    let widths: [usize; 7] =
+        std::array::from_fn(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0));
+    lines.insert(1, widths.map(|width| "-".repeat(width)));
+    let format_line = |line: &[String; 7]| {
+        let cells: Vec<_> = line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        format!("| {} |\n", cells.join(" | "))
+    };
+    lines.iter().map(format_line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ratio_above_one_always_means_that_decklog_is_ahead() {
+        let judge = |metric| {
+            let mut row = Row::new(metric);
+            [30.0, 10.0, 11.0].into_iter().for_each(|value| row.add(Side::Ours, value));
+            [40.0, 48.0].into_iter().for_each(|value| row.add(Side::Peer, value));
+            (row.ratio(), row.met())
+        };
+        assert_eq!(judge(&Metric { name: "", unit: "", better: Better::Lower, target: 4.0 }), (Some(4.0), true));
+        assert_eq!(judge(&Metric { name: "", unit: "", better: Better::Higher, target: 1.0 }), (Some(0.25), false));
+    }
+}
