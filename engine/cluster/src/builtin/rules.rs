@@ -1,0 +1,194 @@
+//! The rules of built-in kinds that span several fields.
+
+use serde_json::Value;
+
+use super::pod;
+use crate::{
+    failure::Causes,
+    json::{Json, NULL, Path},
+    kind::Kind,
+    schema::Format,
+    selector::selects,
+};
+
+/// The rule of a type, wherever it occurs.
+pub(super) fn of_type(name: &str) -> Option<fn(&Value, Path, &mut Causes)> {
+    Some(match name {
+        "core.PodSpec" => pod::check_spec,
+        "core.PodTemplateSpec" => |template, path, causes| {
+            check_labels(&template["metadata"]["labels"], Path::Field(&path, "labels"), causes);
+        },
+        "core.PersistentVolumeClaimSpec" => |spec, path, causes| {
+            if spec.at("resources.requests.storage").is_null() {
+                causes.required(format!("{path}.resources[storage]"));
+            }
+        },
+        "apps.DeploymentStrategy" => |strategy, path, causes| {
+            if strategy["type"] == "Recreate" && !strategy["rollingUpdate"].is_null() {
+                causes.forbidden(Path::Field(&path, "rollingUpdate"), "may not be specified when `type` is 'Recreate'");
+            }
+        },
+        "policy.PodDisruptionBudgetSpec" => |spec, path, causes| {
+            if !spec["minAvailable"].is_null() && !spec["maxUnavailable"].is_null() {
+                causes.invalid(path, spec.clone(), "minAvailable and maxUnavailable cannot be both set");
+            }
+        },
+        _ => return None,
+    })
+}
+
+/// The rules of a kind, for a write to anything but its status.
+pub(super) fn check(kind: &Kind, new: &Value, old: Option<&Value>, causes: &mut Causes) {
+    if let Some(path) = &kind.pod_template {
+        check_template(kind, new, path, causes);
+    }
+    match kind.resource.as_str() {
+        "configmaps" | "secrets" => check_data(kind, new, old.unwrap_or(&NULL), causes),
+        "events.events.k8s.io" if old.is_none() => {
+            let fields = ["action", "reason", "reportingInstance", "type"].map(|field| (field, field));
+            for (field, called) in fields.into_iter().chain([("reportingController", "reportingComponent")]) {
+                if new[field].is_blank() {
+                    causes.required(called);
+                }
+            }
+        }
+        _ => {}
+    }
+    let Some(old) = old else { return };
+    kind.immutable.iter().for_each(|path| causes.immutable(path, new, old));
+    let (spec, old_spec) = (&new["spec"], &old["spec"]);
+    let changed =
+        || spec.entries().chain(old_spec.entries()).map(|(key, _)| key).filter(|key| spec[key] != old_spec[key]);
+    if !kind.only_mutable.is_empty() && changed().any(|field| !kind.only_mutable.contains(field)) {
+        causes
+            .forbidden("spec", format!("updates to fields other than {} are forbidden", kind.only_mutable.join(", ")));
+    }
+    match kind.resource.as_str() {
+        "pods" => pod::check_update(spec, old_spec, causes),
+        "nodes" => {
+            for field in changed().filter(|field| ["podCIDR", "providerID"].contains(&field.as_str())).take(1) {
+                if !old_spec[field].is_null() {
+                    causes.forbidden(format!("spec.{field}"), "node updates may only set this where it is empty");
+                }
+            }
+        }
+        "persistentvolumeclaims" => {
+            let may_change = |field: &str| match field {
+                "volumeName" | "storageClassName" => old_spec[field].is_null(),
+                _ => ["resources", "volumeAttributesClassName"].contains(&field) && old["status"]["phase"] == "Bound",
+            };
+            if !changed().all(|field| may_change(field)) {
+                causes.forbidden("spec", "spec is immutable after creation except resources.requests for bound claims");
+            }
+        }
+        _ => {}
+    }
+}
+
+fn check_template(kind: &Kind, object: &Value, path: &str, causes: &mut Causes) {
+    let (template, selector) = (object.at(path), &object["spec"]["selector"]);
+    let (policy, policy_path) = (&template["spec"]["restartPolicy"], format!("{path}.spec.restartPolicy"));
+    if kind.group == "batch" && policy == "Always" {
+        causes.required(policy_path);
+    } else if kind.group == "apps" {
+        causes.one_of(policy_path, policy, &["Always"]);
+    }
+    if kind.kind == "CronJob" {
+        return;
+    }
+    if selector.is_null() {
+        causes.required("spec.selector");
+    } else if selector.is_blank() {
+        causes.invalid("spec.selector", selector.clone(), "empty selector is invalid");
+    }
+    let labels = &template["metadata"]["labels"];
+    if selector.is_null() || !selects(selector, labels) {
+        causes.invalid("spec.template.metadata.labels", labels.clone(), "`selector` does not match template `labels`");
+    }
+}
+
+fn check_data(kind: &Kind, new: &Value, old: &Value, causes: &mut Causes) {
+    let mut size = 0;
+    for field in ["data", "binaryData"] {
+        let is_base64 = kind.kind == "Secret" || field == "binaryData";
+        for (key, value) in new[field].entries() {
+            Format::ConfigKey.check(format_args!("{field}[{key}]"), key, causes);
+            size += if is_base64 { value.text().trim_end_matches('=').len() * 3 / 4 } else { value.text().len() };
+        }
+    }
+    if size > 1 << 20 {
+        let field = if kind.kind == "Secret" { "data" } else { "[]" };
+        causes.add("FieldValueTooLong", field, "Too long: may not be more than 1048576 bytes");
+    }
+    let needed: &[&str] = match new["type"].text() {
+        "kubernetes.io/tls" => &["tls.crt", "tls.key"],
+        "kubernetes.io/dockerconfigjson" => &[".dockerconfigjson"],
+        "kubernetes.io/ssh-auth" => &["ssh-privatekey"],
+        _ => &[],
+    };
+    needed.iter().filter(|key| new["data"][key].is_null()).for_each(|key| causes.required(format!("data[{key}]")));
+    for field in ["immutable", "data", "binaryData"] {
+        if old["immutable"] == true && new[field] != old[field] {
+            causes.forbidden(field, "field is immutable when `immutable` is set");
+        }
+    }
+}
+
+fn check_labels(labels: &Value, path: Path, causes: &mut Causes) {
+    for (key, value) in labels.entries() {
+        Format::QualifiedName.check(path, key, causes);
+        Format::LabelValue.check(path, value.text(), causes);
+    }
+}
+
+/// The rules of `metadata`, for every kind. `old` is absent on creation.
+pub(crate) fn check_metadata(kind: &Kind, meta: &Value, old: Option<&Value>, causes: &mut Causes) {
+    match meta["name"].text() {
+        "" => causes.add("FieldValueRequired", "metadata.name", "Required value: name or generateName is required"),
+        name => kind.names.check("metadata.name", name, causes),
+    }
+    check_labels(&meta["labels"], Path::Field(&Path::Root, "metadata.labels"), causes);
+    let mut size = 0;
+    for (key, value) in meta["annotations"].entries() {
+        Format::QualifiedName.check("metadata.annotations", &key.to_lowercase(), causes);
+        size += key.len() + value.text().len();
+    }
+    if size > 256 << 10 {
+        causes.add("FieldValueTooLong", "metadata.annotations", "Too long: may not be more than 262144 bytes");
+    }
+
+    let owners = meta["ownerReferences"].list();
+    for owner in owners {
+        for field in ["apiVersion", "kind", "name", "uid"].into_iter().filter(|field| owner[field].is_blank()) {
+            causes.invalid(format!("metadata.ownerReferences.{field}"), "", "must not be empty");
+        }
+    }
+    if owners.iter().filter(|owner| owner["controller"] == true).count() > 1 {
+        causes.invalid("metadata.ownerReferences", owners, "Only one reference can have Controller set to true");
+    }
+
+    let finalizers = &meta["finalizers"];
+    for (index, finalizer) in finalizers.strings().enumerate() {
+        Format::QualifiedName.check("metadata.finalizers", finalizer, causes);
+        let is_standard = ["kubernetes", "orphan", "foregroundDeletion"].contains(&finalizer);
+        let is_strict = kind.custom.is_none() && ["", "apps", "batch"].contains(&kind.group.as_str());
+        if is_strict && !is_standard && !finalizer.contains('/') {
+            let why = "name is neither a standard finalizer name nor is it fully qualified";
+            causes.invalid(format!("metadata.finalizers[{index}]"), finalizer, why);
+        }
+    }
+    if ["orphan", "foregroundDeletion"].iter().all(|policy| finalizers.strings().any(|held| held == *policy)) {
+        causes.invalid("metadata.finalizers", finalizers.clone(), "orphan and foregroundDeletion cannot be both set");
+    }
+
+    let Some(old) = old else { return };
+    let is_new = |finalizer| !old["finalizers"].list().contains(finalizer);
+    if !old["deletionTimestamp"].is_null() && finalizers.list().iter().any(is_new) {
+        causes.forbidden("metadata.finalizers", "no new finalizers can be added if the object is being deleted");
+    }
+    for field in ["uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
+        if meta[field] != old[field] {
+            causes.invalid(format!("metadata.{field}"), meta[field].clone(), "field is immutable");
+        }
+    }
+}
