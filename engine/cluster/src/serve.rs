@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_rustls::{
     TlsAcceptor,
-    rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer},
+    rustls::{ServerConfig, crypto::ring, pki_types::PrivatePkcs8KeyDer},
     server::TlsStream,
 };
 
@@ -54,8 +54,11 @@ impl Cluster {
     pub async fn serve(&self, port: u16) -> io::Result<Server> {
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).map_err(io::Error::other)?;
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-        let tls = ServerConfig::builder().with_no_client_auth();
-        let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key.into()).map_err(io::Error::other)?;
+        #[allow(deprecated, reason = "kube already links ring, and loopback needs no post-quantum key exchange")]
+        let tls = ServerConfig::builder_with_provider(ring::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|tls| tls.with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key.into()))
+            .map_err(io::Error::other)?;
 
         let mut token = [0; 32];
         tls.crypto_provider()
