@@ -1,0 +1,38 @@
+use std::io;
+
+use crate::journal::FORMAT;
+
+/// Why a state directory or a journal cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The storage refused an operation.
+    #[error("cannot {step} {place}: {cause}")]
+    Io {
+        /// What was tried.
+        step: &'static str,
+        /// The file or folder.
+        place: String,
+        /// The operating system's reason.
+        cause: io::Error,
+    },
+    /// The place holds no journal.
+    #[error("{0} is not a Decklog journal; give the folder that was passed as --state-dir")]
+    NoJournal(String),
+    /// A later release wrote the journal.
+    #[error("{place} has journal format {found}, and this build reads format {FORMAT}; use a newer build")]
+    NewerFormat {
+        /// The file.
+        place: String,
+        /// Its format version.
+        found: u32,
+    },
+    /// Another engine has the state directory.
+    #[error("the state directory {0} is held by another engine; stop that one or choose another directory")]
+    Held(String),
+}
+
+impl Error {
+    pub(crate) fn io(step: &'static str, place: impl ToString) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { step, place: place.to_string(), cause }
+    }
+}

@@ -1,0 +1,22 @@
+//! The journal: append-only segments of checksummed blocks, with checkpoints to start reading from.
+//!
+//! `docs/storage-format.md` gives the layout byte by byte.
+
+mod block;
+pub(crate) mod codec;
+mod files;
+mod history;
+mod recovery;
+mod retention;
+mod writer;
+
+pub use block::{MAX_BLOCK_BYTES, MAX_VALUE_BYTES};
+pub use files::FORMAT;
+pub(crate) use files::check_format;
+pub use history::{Damage, History, Item};
+pub use recovery::{Recovered, recover};
+pub use retention::Retention;
+pub use writer::{Segment, write_checkpoint};
+
+#[cfg(test)]
+mod tests;

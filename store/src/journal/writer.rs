@@ -1,0 +1,53 @@
+//! Writes segments and checkpoints.
+
+use std::{io, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{
+    block,
+    files::{self, FileId, Role},
+};
+use crate::{
+    Entry, Position, State,
+    storage::{File, Storage},
+};
+
+/// The segment that is being written.
+///
+/// Nothing is ever appended after a failed write or a restart, so a torn block is always the end of its segment.
+#[derive(Clone)]
+pub struct Segment(Arc<dyn File>);
+
+impl Segment {
+    /// Starts the segment whose first entry will have this position.
+    pub fn create(storage: &dyn Storage, first: Position, now: Timestamp) -> io::Result<Self> {
+        files::create(storage, &FileId { first, role: Role::Segment }.name(), now).map(Self)
+    }
+
+    /// Hands entries to the operating system, and tells `progress` the length of each block as it goes.
+    pub fn append(&self, entries: &[Entry], mut progress: impl FnMut(u64)) -> io::Result<()> {
+        block::encode(entries, |block| self.0.append(block).map(|()| progress(block.len() as u64)))
+    }
+
+    /// Waits until what was appended would outlive a power cut.
+    pub fn sync(&self) -> io::Result<()> {
+        self.0.sync()
+    }
+}
+
+/// Stores a state for readers to start from, and gives its length. It appears whole or not at all.
+pub fn write_checkpoint(storage: &dyn Storage, state: &State) -> io::Result<u64> {
+    const UNFINISHED: &str = "checkpoint.unfinished";
+    let mut length = 0;
+    let written = files::create(storage, UNFINISHED, state.time()).and_then(|file| {
+        block::encode(state.outline().into_iter().chain(state.objects()).chain([state.end()]), |block| {
+            length += block.len() as u64;
+            file.append(block)
+        })?;
+        file.sync()?;
+        storage.rename(UNFINISHED, &FileId { first: state.position() + 1, role: Role::Checkpoint }.name())
+    });
+    // On a full disk, the remains would keep it full.
+    written.map(|()| length).inspect_err(|_| drop(storage.remove(UNFINISHED)))
+}

@@ -1,0 +1,143 @@
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FieldSelector, Selector};
+
+/// A resource of the Kubernetes API, at one version.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Kind(Arc<Names>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+struct Names {
+    api_version: String,
+    name: String,
+    plural: String,
+    namespaced: bool,
+    sensitive: bool,
+}
+
+impl Kind {
+    /// A kind whose objects live in namespaces: `Kind::namespaced("apps/v1", "Deployment", "deployments")`.
+    pub fn namespaced(api_version: &str, name: &str, plural: &str) -> Self {
+        Self::new(api_version, name, plural, true)
+    }
+
+    /// A kind whose objects live outside namespaces.
+    pub fn cluster_scoped(api_version: &str, name: &str, plural: &str) -> Self {
+        Self::new(api_version, name, plural, false)
+    }
+
+    fn new(api_version: &str, name: &str, plural: &str, namespaced: bool) -> Self {
+        let sensitive = (api_version, plural) == ("v1", "secrets");
+        let (api_version, name, plural) = (api_version.into(), name.into(), plural.into());
+        Self(Arc::new(Names { api_version, name, plural, namespaced, sensitive }))
+    }
+
+    /// The same kind with its contents withheld from the journal, as a Secret's always are.
+    pub fn sensitive(mut self) -> Self {
+        Arc::make_mut(&mut self.0).sensitive = true;
+        self
+    }
+
+    /// The group and version, such as `apps/v1`.
+    pub fn api_version(&self) -> &str {
+        &self.0.api_version
+    }
+
+    /// The API group, which is empty for the core kinds.
+    pub fn group(&self) -> &str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The name, such as `Deployment`.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The name in URLs and RBAC rules, such as `deployments`.
+    pub fn plural(&self) -> &str {
+        &self.0.plural
+    }
+
+    /// Whether its objects live in namespaces.
+    pub fn is_namespaced(&self) -> bool {
+        self.0.namespaced
+    }
+
+    /// Whether its contents are withheld from the journal.
+    pub fn is_sensitive(&self) -> bool {
+        self.0.sensitive
+    }
+
+    /// Whether both name the same stored objects, at whatever version.
+    pub fn same_resource(&self, other: &Self) -> bool {
+        self.plural() == other.plural() && self.group() == other.group()
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// How much of each object a cache keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Form {
+    /// The metadata alone, without `managedFields`.
+    Metadata,
+    /// Everything but `managedFields`.
+    #[default]
+    Lean,
+    /// Everything.
+    Whole,
+}
+
+/// Which objects of a cluster one cache holds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Scope {
+    /// The kind.
+    pub kind: Kind,
+    /// One namespace, or all of them.
+    pub namespace: Option<String>,
+    /// The label selector.
+    pub labels: Selector,
+    /// The field selector.
+    pub fields: FieldSelector,
+    /// How much of each object is kept.
+    pub form: Form,
+}
+
+impl Scope {
+    /// Every object of a kind.
+    pub fn all(kind: Kind) -> Self {
+        Self { kind, namespace: None, labels: Selector::default(), fields: FieldSelector::default(), form: Form::Lean }
+    }
+
+    /// Whether objects of this namespace can be in scope.
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.namespace.as_deref().is_none_or(|own| own == namespace)
+    }
+
+    /// Whether an object can leave the scope without being deleted.
+    pub fn is_selective(&self) -> bool {
+        !(self.labels.is_empty() && self.fields.is_empty())
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind)?;
+        if let Some(namespace) = &self.namespace {
+            write!(f, " in {namespace}")?;
+        }
+        if !self.labels.is_empty() {
+            write!(f, " with {}", self.labels)?;
+        }
+        if !self.fields.is_empty() {
+            write!(f, " where {}", self.fields)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! Compression with a dictionary per cache, since objects of one kind repeat each other.
+
+use std::{cell::RefCell, fmt, sync::OnceLock};
+
+use serde::{Deserialize, Serialize};
+use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound};
+
+const LEVEL: i32 = 1;
+const DICTIONARY_BYTES: usize = 64 << 10;
+/// Training waits for this much JSON. A smaller cache would not earn back the time.
+const SAMPLE_BYTES: usize = 1 << 20;
+const BYTES_PER_SAMPLE: usize = 8 << 10;
+
+thread_local! {
+    // Scratch space, which costs more to set up than an object costs to compress.
+    static COMPRESSOR: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+}
+
+/// A trained zstd dictionary.
+#[derive(Serialize, Deserialize)]
+pub struct Dictionary {
+    id: u32,
+    #[serde(with = "serde_bytes")]
+    bytes: Vec<u8>,
+    #[serde(skip)]
+    for_writing: OnceLock<CDict<'static>>,
+    #[serde(skip)]
+    for_reading: OnceLock<DDict<'static>>,
+}
+
+impl Dictionary {
+    pub(crate) fn id(&self) -> u32 {
+        self.id
+    }
+}
+
+impl fmt::Debug for Dictionary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Dictionary({:08x})", self.id)
+    }
+}
+
+pub(crate) fn compress(plain: &[u8], dictionary: Option<&Dictionary>) -> Vec<u8> {
+    let mut packed = Vec::with_capacity(compress_bound(plain.len()));
+    COMPRESSOR
+        .with_borrow_mut(|context| match dictionary {
+            Some(Dictionary { bytes, for_writing, .. }) => context.compress_using_cdict(
+                &mut packed,
+                plain,
+                for_writing.get_or_init(|| CDict::create(bytes, LEVEL)),
+            ),
+            None => context.compress(&mut packed, plain, LEVEL),
+        })
+        .expect("the buffer holds the worst case");
+    packed
+}
+
+/// Gives nothing unless `packed` is a frame of at most `size` bytes made with this dictionary.
+pub(crate) fn decompress(packed: &[u8], size: usize, dictionary: Option<&Dictionary>) -> Option<Vec<u8>> {
+    let mut plain = Vec::with_capacity(size);
+    let written = DECOMPRESSOR.with_borrow_mut(|context| match dictionary {
+        Some(Dictionary { bytes, for_reading, .. }) => {
+            context.decompress_using_ddict(&mut plain, packed, for_reading.get_or_init(|| DDict::create(bytes)))
+        }
+        None => context.decompress(&mut plain, packed),
+    });
+    written.ok().map(|_| plain)
+}
+
+/// Collects a cache's first objects until there is enough to train a dictionary on.
+#[derive(Default)]
+pub struct Trainer {
+    samples: Vec<u8>,
+    sizes: Vec<usize>,
+}
+
+impl Trainer {
+    /// Takes one more object, and gives the dictionary once it has enough.
+    ///
+    /// It reads what the journal would, so withheld values never enter a dictionary.
+    pub fn sample(&mut self, object: &super::Object) -> Option<Dictionary> {
+        let json = object.stored_json();
+        let sample = &json[..json.len().min(BYTES_PER_SAMPLE)];
+        self.samples.extend(sample);
+        self.sizes.push(sample.len());
+        if self.samples.len() < SAMPLE_BYTES {
+            return None;
+        }
+        let Self { samples, sizes } = std::mem::take(self);
+        let bytes = zstd::dict::from_continuous(&samples, &sizes, DICTIONARY_BYTES).ok()?;
+        let id = crc32fast::hash(&bytes);
+        Some(Dictionary { id, bytes, for_writing: OnceLock::new(), for_reading: OnceLock::new() })
+    }
+}

@@ -1,0 +1,171 @@
+//! What the journal holds. Variants and fields are stored by their order: add at the end, and raise the format.
+
+use std::sync::Arc;
+
+use jiff::{Timestamp, fmt::serde::timestamp::microsecond};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CacheId, Deletion, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope, Selector, Step, cache::Overlay,
+    object::Dictionary,
+};
+
+/// A record's number in its journal. The first is 1.
+pub type Position = u64;
+
+/// A record with its place in the journal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its number.
+    pub position: Position,
+    /// When it was made.
+    #[serde(with = "microsecond::required")]
+    pub time: Timestamp,
+    /// What happened.
+    pub record: Record,
+}
+
+/// Something that the engine saw or did.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    /// An engine started. Every cache is unconfirmed until its next sync.
+    Started(Arc<Start>),
+    /// An engine stopped cleanly.
+    Stopped,
+    /// The records before this one are missing, for this reason.
+    Gap(String),
+    /// The last record of a checkpoint, which holds the state as of this position.
+    Checkpoint,
+    /// A cluster other than the local one became known.
+    Joined(Name),
+    /// A cluster was removed.
+    Left(Name),
+    /// A cache was made. Its id is this record's position.
+    Opened {
+        /// Its cluster.
+        cluster: Name,
+        /// Its scope.
+        scope: Arc<Scope>,
+    },
+    /// A cache was dropped.
+    Closed(CacheId),
+    /// A cache's objects are compressed with this dictionary from here on.
+    Trained {
+        /// The cache.
+        cache: CacheId,
+        /// The dictionary.
+        dictionary: Arc<Dictionary>,
+    },
+    /// An object was created or changed.
+    Changed {
+        /// The cache.
+        cache: CacheId,
+        /// Its new state.
+        object: Arc<Object>,
+        /// How the engine learnt of it.
+        via: Via,
+    },
+    /// An object was deleted, or left the cache's scope.
+    Removed {
+        /// The cache.
+        cache: CacheId,
+        /// Its last known state.
+        object: Arc<Object>,
+        /// How the engine learnt of it.
+        via: Via,
+    },
+    /// A consistent list confirmed a cache. Its differences are the records just before.
+    Synced {
+        /// The cache.
+        cache: CacheId,
+        /// The last position before the list was asked for.
+        began: Position,
+        /// The list's resourceVersion.
+        version: String,
+        /// What the contents are valid for.
+        binding: Binding,
+    },
+    /// A response showed something that the watch has yet to deliver.
+    Overlaid {
+        /// The cache.
+        cache: CacheId,
+        /// The object.
+        key: Key,
+        /// What readers see in place of the watched state.
+        overlay: Overlay,
+    },
+    /// A key's timers or failure count changed.
+    Scheduled {
+        /// The controller.
+        controller: Name,
+        /// The key.
+        key: Key,
+        /// The new schedule.
+        schedule: Schedule,
+    },
+    /// A controller has to hear of a deletion.
+    Owed {
+        /// The controller.
+        controller: Name,
+        /// The deletion.
+        deletion: Deletion,
+    },
+    /// A controller has handled a deletion.
+    Settled {
+        /// The controller.
+        controller: Name,
+        /// The deleted object.
+        key: Key,
+        /// Its UID.
+        uid: String,
+    },
+    /// A handler was called.
+    RunStarted(Box<RunStart>),
+    /// A step of a run.
+    Step {
+        /// The run, or nothing if the host service took the step.
+        run: Option<RunId>,
+        /// The step.
+        step: Box<Step>,
+    },
+    /// A handler returned or was cancelled.
+    RunEnded {
+        /// The run.
+        run: RunId,
+        /// How it ended.
+        outcome: Outcome,
+    },
+}
+
+/// What an engine was started with, which is all that replay needs to build its app again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    /// The app's name.
+    pub app: String,
+    /// The app's version.
+    pub version: String,
+    /// The app's configuration as JSON, without its sensitive values.
+    pub config: String,
+    /// The namespaces that the engine was confined to. Empty for all.
+    pub namespaces: Vec<String>,
+    /// The labels that each controller's own objects had to match.
+    pub labels: Selector,
+}
+
+/// How a change reached a cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Via {
+    /// As a watch event.
+    Watch,
+    /// As a difference between the cache and a list.
+    Sync,
+}
+
+/// What a cache's contents are valid for, besides its scope. A part that could not be read is absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    /// The UID of the cluster's `kube-system` namespace.
+    pub cluster: Option<String>,
+    /// The hash of the kind's group and version in `/openapi/v3`.
+    pub schema: Option<String>,
+}

@@ -1,0 +1,251 @@
+//! The fold of the journal.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use jiff::Timestamp;
+
+use crate::{
+    Cache, CacheId, Delivery, Entry, Key, Name, Object, Position, Record, Schedule, Scope, Start, Via, Work,
+    cache::Overlay, object::Dictionary,
+};
+
+/// Everything that an engine knows as of one position. A clone costs nothing and never changes.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    position: Position,
+    time: Timestamp,
+    start: Option<(Position, Arc<Start>)>,
+    clusters: OrdMap<Name, Cluster>,
+    caches: OrdMap<CacheId, Cache>,
+    dictionaries: OrdMap<u32, (CacheId, Arc<Dictionary>)>,
+    work: OrdMap<(Name, Key), Work>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Cluster {
+    joined: bool,
+    uid: Option<String>,
+    caches: Vec<CacheId>,
+}
+
+impl State {
+    /// The position of the last record applied.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// The time of the last record applied.
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    /// What the engine was last started with.
+    pub fn start(&self) -> Option<&Arc<Start>> {
+        self.start.as_ref().map(|(_, start)| start)
+    }
+
+    /// The clusters that have joined, in order of their names. The local cluster is not among them.
+    pub fn joined(&self) -> impl Iterator<Item = &Name> {
+        self.clusters.iter().filter(|(_, cluster)| cluster.joined).map(|(name, _)| name)
+    }
+
+    /// One cache.
+    pub fn cache(&self, id: CacheId) -> Option<&Cache> {
+        self.caches.get(&id)
+    }
+
+    /// Every cache.
+    pub fn caches(&self) -> impl Iterator<Item = &Cache> {
+        self.caches.values()
+    }
+
+    /// The caches of one cluster.
+    pub fn caches_in<'a>(&'a self, cluster: &str) -> impl Iterator<Item = &'a Cache> + use<'a> {
+        self.clusters.get(cluster).into_iter().flat_map(|cluster| &cluster.caches).flat_map(|id| self.cache(*id))
+    }
+
+    /// The cache of a scope in a cluster.
+    pub fn find(&self, cluster: &str, scope: &Arc<Scope>) -> Option<&Cache> {
+        self.caches_in(cluster).find(|cache| cache.scope() == scope)
+    }
+
+    /// A controller's pending work, in order of its keys.
+    pub fn work<'a>(&'a self, controller: &'a Name) -> impl Iterator<Item = (&'a Key, &'a Work)> {
+        let from_first = self.work.range((controller.clone(), Key::new("", ""))..);
+        from_first.take_while(move |((owner, _), _)| owner == controller).map(|((_, key), work)| (key, work))
+    }
+
+    /// Takes in the next record. Whatever refers to something that a gap swallowed is passed over.
+    pub fn apply(&mut self, Entry { position, time, record }: &Entry) {
+        (self.position, self.time) = (*position, *time);
+        if !self.link(record) {
+            return;
+        }
+        match record {
+            Record::Started(start) => self.restart(*position, start),
+            Record::Joined(name) => self.clusters.entry(name.clone()).or_default().joined = true,
+            Record::Left(name) => {
+                self.clusters.remove(name).iter().flat_map(|cluster| &cluster.caches).for_each(|id| self.close(*id));
+                self.forget_work_in(name);
+            }
+            Record::Opened { cluster, scope } => {
+                self.clusters.entry(cluster.clone()).or_default().caches.push(*position);
+                self.caches.insert(*position, Cache::new(*position, cluster.clone(), scope.clone()));
+            }
+            Record::Closed(cache) => self.close(*cache),
+            Record::Trained { cache, dictionary } => {
+                self.dictionaries.insert(dictionary.id(), (*cache, dictionary.clone()));
+                self.edit(*cache, |cache| cache.dictionary = Some(dictionary.clone()));
+            }
+            Record::Changed { cache, object, via } => self.edit(*cache, |c| c.observe(*position, object, false, *via)),
+            Record::Removed { cache, object, via } => self.edit(*cache, |c| c.observe(*position, object, true, *via)),
+            Record::Overlaid { cache, key, overlay } => self.edit(*cache, |c| c.place(*position, key, overlay)),
+            Record::Synced { cache, began, version, binding } => {
+                self.edit(*cache, |cache| cache.confirm(*position, *began, version, binding));
+                self.identify(*cache, &binding.cluster);
+            }
+            Record::Scheduled { controller, key, schedule } => {
+                self.edit_work(controller, key, |work| work.schedule = *schedule);
+            }
+            Record::Owed { controller, deletion } => self.edit_work(controller, deletion.last.key(), |work| {
+                if work.deletions.iter().all(|owed| owed.last.uid() != deletion.last.uid()) {
+                    work.deletions.push(deletion.clone());
+                }
+            }),
+            Record::Settled { controller, key, uid } => {
+                self.edit_work(controller, key, |work| work.deletions.retain(|owed| owed.last.uid() != uid));
+            }
+            Record::Stopped
+            | Record::Gap(_)
+            | Record::Checkpoint
+            | Record::RunStarted(_)
+            | Record::Step { .. }
+            | Record::RunEnded { .. } => {}
+        }
+    }
+
+    /// Moves on to a later position, when the records before it are lost.
+    pub(crate) fn skip_to(&mut self, position: Position) {
+        self.position = self.position.max(position);
+    }
+
+    /// Records that rebuild everything but the watched objects, which follow them and end with [`Self::end`].
+    pub(crate) fn outline(&self) -> Vec<Entry> {
+        let mut records = Vec::new();
+        records.extend(self.start.iter().map(|(position, start)| (*position, Record::Started(start.clone()))));
+        for cache in self.caches() {
+            records
+                .push((cache.id(), Record::Opened { cluster: cache.cluster().clone(), scope: cache.scope().clone() }));
+            if let Some((position, binding)) = &cache.synced {
+                let (version, binding) = (cache.version().0.into(), (**binding).clone());
+                records.push((*position, Record::Synced { cache: cache.id(), began: 0, version, binding }));
+            }
+        }
+        // In their first order, so that a cache last synced before the start comes out unconfirmed.
+        records.sort_by_key(|(position, _)| *position);
+
+        let mut now = |record| records.push((self.position, record));
+        self.joined().for_each(|name| now(Record::Joined(name.clone())));
+        let in_use = self.caches().flat_map(|cache| Some((cache.id(), cache.dictionary()?.clone())));
+        for (cache, dictionary) in self.dictionaries.values().cloned().chain(in_use) {
+            now(Record::Trained { cache, dictionary });
+        }
+        for ((controller, key), Work { schedule, deletions }) in &self.work {
+            now(Record::Scheduled { controller: controller.clone(), key: key.clone(), schedule: *schedule });
+            deletions
+                .iter()
+                .for_each(|owed| now(Record::Owed { controller: controller.clone(), deletion: owed.clone() }));
+        }
+        for cache in self.caches() {
+            for (key, (position, overlay)) in cache.slots().flat_map(|(key, slot)| Some((key, slot.placed_overlay()?)))
+            {
+                let (cache, key, overlay) = (cache.id(), key.clone(), overlay.clone());
+                records.push((*position, Record::Overlaid { cache, key, overlay }));
+            }
+        }
+        records.into_iter().map(|(position, record)| Entry { position, time: self.time, record }).collect()
+    }
+
+    /// A record for each watched object, at the position where the journal first had that state.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = Entry> {
+        self.caches().flat_map(move |cache| {
+            cache.slots().flat_map(move |(_, slot)| {
+                let record = Record::Changed { cache: cache.id(), object: slot.watched()?.clone(), via: Via::Sync };
+                Some(Entry { position: slot.watched_at(), time: self.time, record })
+            })
+        })
+    }
+
+    /// The record that completes a rebuilt state.
+    pub(crate) fn end(&self) -> Entry {
+        Entry { position: self.position, time: self.time, record: Record::Checkpoint }
+    }
+
+    /// Gives the record's objects their dictionaries. False if one is missing.
+    fn link(&self, record: &Record) -> bool {
+        let link = |object: &Object| object.link(|id| self.dictionaries.get(&id).map(|(_, found)| found.clone()));
+        match record {
+            Record::Changed { object, .. }
+            | Record::Removed { object, .. }
+            | Record::Overlaid { overlay: Overlay::Present(object), .. } => link(object),
+            Record::Owed { deletion, .. } => link(&deletion.last),
+            Record::RunStarted(start) => match &start.delivery {
+                Some(Delivery::Created(object)) => link(object),
+                Some(Delivery::Updated { old, new }) => link(old) && link(new),
+                Some(Delivery::Deleted(deletion)) => link(&deletion.last),
+                None => true,
+            },
+            _ => true,
+        }
+    }
+
+    fn restart(&mut self, position: Position, start: &Arc<Start>) {
+        self.start = Some((position, start.clone()));
+        for id in self.caches.clone().keys() {
+            self.edit(*id, |cache| cache.confirmed = false);
+        }
+        for name in self.clusters.clone().keys() {
+            self.clusters[name].joined = false;
+        }
+    }
+
+    fn close(&mut self, id: CacheId) {
+        let Some(cache) = self.caches.remove(&id) else { return };
+        if let Some(cluster) = self.clusters.get_mut(cache.cluster()) {
+            cluster.caches.retain(|open| *open != id);
+        }
+        let owed = self.work.values().flat_map(|work| &work.deletions).flat_map(|owed| owed.last.dictionary_id());
+        let needed: Vec<_> = self.caches().flat_map(Cache::dictionary).map(|in_use| in_use.id()).chain(owed).collect();
+        let kept = self.dictionaries.iter().filter(|(id, _)| needed.contains(id));
+        self.dictionaries = kept.map(|(id, dictionary)| (*id, dictionary.clone())).collect();
+    }
+
+    /// Work that was pending for another cluster of the same name means nothing here.
+    fn identify(&mut self, cache: CacheId, uid: &Option<String>) {
+        let Some(name) = self.cache(cache).map(|cache| cache.cluster().clone()) else { return };
+        let known = &mut self.clusters.entry(name.clone()).or_default().uid;
+        if uid.is_some() && std::mem::replace(known, uid.clone()).is_some_and(|known| Some(known) != *uid) {
+            self.forget_work_in(&name);
+        }
+    }
+
+    fn forget_work_in(&mut self, cluster: &str) {
+        for id in self.work.clone().keys().filter(|(_, key)| key.cluster() == cluster) {
+            self.work.remove(id);
+        }
+    }
+
+    fn edit(&mut self, cache: CacheId, change: impl FnOnce(&mut Cache)) {
+        self.caches.get_mut(&cache).map(change);
+    }
+
+    fn edit_work(&mut self, controller: &Name, key: &Key, change: impl FnOnce(&mut Work)) {
+        let id = (controller.clone(), key.clone());
+        let work = self.work.entry(id.clone()).or_default();
+        change(work);
+        if work.schedule == Schedule::default() && work.deletions.is_empty() {
+            self.work.remove(&id);
+        }
+    }
+}

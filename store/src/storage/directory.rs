@@ -1,0 +1,128 @@
+use std::{
+    fmt,
+    fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError},
+    io::{self, Read, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{File, Storage};
+use crate::{Error, journal};
+
+/// A state directory, private to its user.
+#[derive(Debug)]
+pub struct Directory {
+    root: PathBuf,
+    _lock: Option<fs::File>,
+}
+
+impl Directory {
+    /// Opens a state directory to read, even while an engine writes to it.
+    pub fn read(root: &Path) -> Result<Self, Error> {
+        let directory = Self { root: root.into(), _lock: None };
+        if !directory.journal().is_dir() {
+            // A missing or forbidden path has a more useful reason to give.
+            fs::read_dir(root)
+                .map(drop)
+                .or_else(|cause| if root.is_file() { Ok(()) } else { Err(cause) })
+                .map_err(Error::io("read the journal at", root.display()))?;
+            return Err(Error::NoJournal(directory.to_string()));
+        }
+        Ok(directory)
+    }
+
+    /// Takes a state directory for an engine, making it if need be. A refusal changes nothing on disk.
+    pub fn take(root: &Path) -> Result<Self, Error> {
+        let failed = || Error::io("use the state directory", root.display());
+        let directory = Self { root: root.into(), _lock: None };
+        if directory.journal().is_dir() {
+            journal::check_format(&directory)?;
+        } else if fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none()) {
+            // A mounted volume may belong to another user. What goes inside it is private either way.
+            fs::set_permissions(root, Permissions::from_mode(0o700)).ok();
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(directory.journal()).map_err(failed())?;
+        let lock = private_file().open(root.join("lock")).map_err(failed())?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { _lock: Some(lock), ..directory }),
+            Err(TryLockError::WouldBlock) => Err(Error::Held(directory.to_string())),
+            Err(TryLockError::Error(cause)) => Err(failed()(cause)),
+        }
+    }
+
+    fn journal(&self) -> PathBuf {
+        self.root.join("journal")
+    }
+
+    /// A new name outlives a power cut only once its folder is synced.
+    fn sync_names(&self) -> io::Result<()> {
+        fs::File::open(self.journal())?.sync_all()
+    }
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).mode(0o600);
+    options
+}
+
+impl fmt::Display for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.root.display().fmt(f)
+    }
+}
+
+impl Storage for Directory {
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let entries = fs::read_dir(self.journal())?.collect::<io::Result<Vec<_>>>()?;
+        // Retention may delete a file between the two calls.
+        let described =
+            |entry: fs::DirEntry| Some((entry.file_name().into_string().ok()?, entry.metadata().ok()?.len()));
+        Ok(entries.into_iter().filter_map(described).collect())
+    }
+
+    fn read(&self, name: &str) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(fs::File::open(self.journal().join(name))?))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.journal())?;
+        let file = private_file().truncate(true).open(self.journal().join(name))?;
+        Ok(Arc::new(Written { file, folder: Some(fs::File::open(self.journal())?).into() }))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.journal().join(from), self.journal().join(to))?;
+        self.sync_names()
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.journal().join(name))
+    }
+
+    fn snapshot_folder(&self) -> Option<PathBuf> {
+        Some(self.root.join("snapshot"))
+    }
+}
+
+struct Written {
+    file: fs::File,
+    /// Synced once, with the file's first sync, so that making a file never waits for the disk.
+    folder: parking_lot::Mutex<Option<fs::File>>,
+}
+
+impl File for Written {
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        (&self.file).write_all(bytes)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        // Writes to a deleted file succeed, and record nothing.
+        if self.file.metadata()?.nlink() == 0 {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "the file was deleted"));
+        }
+        self.file.sync_data()?;
+        self.folder.lock().take().map_or(Ok(()), |folder| folder.sync_all())
+    }
+}

@@ -1,0 +1,208 @@
+//! Replaces what must never reach a disk with placeholders.
+
+use serde_json::Value;
+
+use crate::{Answer, Call, Kind, PatchKind, Request, Response, Verb};
+
+/// What stands in for a withheld string.
+pub const PLACEHOLDER: &str = "withheld";
+/// The same in base64, where a decoder expects that.
+const ENCODED_PLACEHOLDER: &str = "d2l0aGhlbGQ=";
+/// The only member of the JSON object that wraps a sensitive value.
+pub const SENSITIVE: &str = "$sensitive";
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// An object of a sensitive kind without its contents.
+pub fn object(kind: &Kind, json: &[u8]) -> String {
+    edit(json, |object| contents(kind, &mut Vec::new(), object))
+}
+
+/// An object with its placeholders removed, for a live handler that gets the last state of a deleted one.
+pub fn without_placeholders(json: &[u8]) -> String {
+    edit(json, |object| {
+        if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+            annotations.remove(LAST_APPLIED);
+        }
+        if let Some(members) = object.as_object_mut() {
+            members.retain(|name, value| !holds_placeholder(value) || name == "metadata");
+        }
+    })
+}
+
+/// Any JSON without the values that are wrapped as sensitive.
+pub fn sensitive_values(json: &str) -> String {
+    if !json.contains(SENSITIVE) {
+        return json.into();
+    }
+    edit(json.as_bytes(), |value| leaves(&mut Vec::new(), value, &|path| path.iter().any(|name| name == SENSITIVE)))
+}
+
+impl Call {
+    /// The call as the journal may hold it.
+    pub fn withheld(&self) -> Self {
+        match self {
+            Self::Effect { name, input } => Self::Effect { name: name.clone(), input: sensitive_values(input) },
+            Self::Request(request) if request.kind.is_sensitive() => {
+                let body = match request.verb {
+                    Verb::Get | Verb::List | Verb::Delete => request.body.clone(),
+                    Verb::Patch(PatchKind::Json) => edit(request.body.as_bytes(), |ops| json_patch(&request.kind, ops)),
+                    _ => object(&request.kind, request.body.as_bytes()),
+                };
+                Self::Request(Request { body, ..request.clone() })
+            }
+            other => other.clone(),
+        }
+    }
+}
+
+impl Answer {
+    /// The answer to `call` as the journal may hold it.
+    pub fn withheld(&self, call: &Call) -> Self {
+        match (self, call) {
+            (Self::Returned(json), _) => Self::Returned(sensitive_values(json)),
+            (Self::Failed(json), _) => Self::Failed(sensitive_values(json)),
+            (Self::Response(response), Call::Request(Request { kind, verb, .. }))
+                if kind.is_sensitive() && response.is_success() =>
+            {
+                let body = edit(response.body.as_bytes(), |body| match body.get_mut("items") {
+                    Some(Value::Array(items)) if *verb == Verb::List => {
+                        items.iter_mut().for_each(|item| contents(kind, &mut Vec::new(), item));
+                    }
+                    _ => contents(kind, &mut Vec::new(), body),
+                });
+                Self::Response(Response { body, ..*response })
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// Whether the journal's copy of this answer to `call` lacks something.
+    pub fn has_placeholders(&self, call: &Call) -> bool {
+        match (self, call) {
+            (Self::Returned(json) | Self::Failed(json), _) => json.contains(SENSITIVE),
+            (Self::Response(response), Call::Request(request)) => request.kind.is_sensitive() && response.is_success(),
+            _ => false,
+        }
+    }
+}
+
+/// The server's refusal of a write to a sensitive kind, without its free text, which can quote the stored object.
+pub fn refusal(status: &str) -> String {
+    let status: Value = serde_json::from_str(status).unwrap_or_default();
+    let is_path = |field: &&str| field.chars().all(|c| c.is_ascii_alphanumeric() || "-_./[]".contains(c));
+    let causes = status["details"]["causes"].as_array().into_iter().flatten();
+    let fields: Vec<_> = causes.filter_map(|cause| cause["field"].as_str().filter(is_path)).collect();
+    let reason = status["reason"].as_str().unwrap_or("Refused");
+    let place = if fields.is_empty() { String::new() } else { format!(" at {}", fields.join(", ")) };
+    let message = format!("{reason}{place} (the server's message is withheld, since it may quote the object)");
+    serde_json::json!({"kind": "Status", "status": "Failure", "code": status["code"], "reason": reason, "message": message})
+        .to_string()
+}
+
+/// What cannot be parsed cannot be told apart, so all of it goes.
+fn edit(json: &[u8], change: impl FnOnce(&mut Value)) -> String {
+    let mut value = serde_json::from_slice(json).unwrap_or_default();
+    change(&mut value);
+    value.to_string()
+}
+
+fn json_patch(kind: &Kind, operations: &mut Value) {
+    for operation in operations.as_array_mut().into_iter().flatten() {
+        let segments = operation["path"].as_str().unwrap_or_default().split('/').skip(1);
+        let mut path = segments.map(|segment| segment.replace("~1", "/").replace("~0", "~")).collect();
+        if let Some(value) = operation.get_mut("value") {
+            contents(kind, &mut path, value);
+        }
+    }
+}
+
+/// Withholds within `value`, which lies at `path` in an object of `kind`.
+fn contents(kind: &Kind, path: &mut Vec<String>, value: &mut Value) {
+    let is_secret = kind.plural() == "secrets";
+    leaves(path, value, &|path| match path {
+        [top, field, name, ..] if top == "metadata" => field == "annotations" && name == LAST_APPLIED,
+        [top, ..] if top == "type" || top == "immutable" => !is_secret,
+        [top, ..] => !matches!(top.as_str(), "apiVersion" | "kind" | "metadata"),
+        [] => true,
+    });
+}
+
+fn leaves(path: &mut Vec<String>, value: &mut Value, is_withheld: &dyn Fn(&[String]) -> bool) {
+    match value {
+        Value::Object(members) => members.iter_mut().for_each(|(name, member)| {
+            path.push(name.clone());
+            leaves(path, member, is_withheld);
+            path.pop();
+        }),
+        Value::Array(elements) => elements.iter_mut().for_each(|element| leaves(path, element, is_withheld)),
+        _ if !is_withheld(path) => {}
+        Value::String(text) => {
+            let is_encoded = path.first().is_some_and(|top| top == "data" || top == "binaryData");
+            *text = if is_encoded { ENCODED_PLACEHOLDER } else { PLACEHOLDER }.into();
+        }
+        Value::Number(number) => *number = 0.into(),
+        Value::Bool(flag) => *flag = false,
+        Value::Null => {}
+    }
+}
+
+fn holds_placeholder(value: &Value) -> bool {
+    match value {
+        Value::Object(members) => members.values().any(holds_placeholder),
+        Value::Array(elements) => elements.iter().any(holds_placeholder),
+        other => other == PLACEHOLDER || other == ENCODED_PLACEHOLDER,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Key;
+
+    fn secrets() -> Kind {
+        Kind::namespaced("v1", "Secret", "secrets")
+    }
+
+    #[test]
+    fn a_secret_keeps_its_keys_type_and_metadata() {
+        let secret = |encoded: &str, plain: &str| {
+            let metadata = json!({"name": "a", "annotations": {LAST_APPLIED: plain, "team": "shop"}});
+            json!({"metadata": metadata, "type": "Opaque", "data": {"a": encoded}, "stringData": {"b": plain}})
+        };
+        let stored = object(&secrets(), secret("aHVzaA==", "hush").to_string().as_bytes());
+        assert_eq!(stored, secret(ENCODED_PLACEHOLDER, PLACEHOLDER).to_string());
+        let bare = json!({"metadata": {"name": "a", "annotations": {"team": "shop"}}, "type": "Opaque"});
+        assert_eq!(without_placeholders(stored.as_bytes()), bare.to_string());
+    }
+
+    #[test]
+    fn a_json_patch_is_withheld_at_any_depth() {
+        let body = json!([
+            {"op": "add", "path": "/data/a", "value": "hush"},
+            {"op": "test", "path": "", "value": {"stringData": {"a": "hush"}}},
+            {"op": "add", "path": "/metadata/annotations", "value": {LAST_APPLIED: "hush"}},
+            {"op": "add", "path": "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration", "value": "hush"},
+            {"op": "add", "path": "/metadata/labels/a", "value": "public"},
+        ]);
+        let request = Request::new(Verb::Patch(PatchKind::Json), secrets(), Key::new("a", "b"));
+        let recorded = format!("{:?}", Call::Request(Request { body: body.to_string(), ..request }).withheld());
+        assert!(!recorded.contains("hush") && recorded.contains("public"), "{recorded}");
+    }
+
+    #[test]
+    fn only_wrapped_values_leave_an_effect() {
+        let value = |token: &str, pin: u32| json!({"user": "a", "keys": [{SENSITIVE: {"token": token, "pin": pin}}]});
+        assert_eq!(sensitive_values(&value("hush", 1234).to_string()), value(PLACEHOLDER, 0).to_string());
+    }
+
+    #[test]
+    fn a_refusal_keeps_its_reason_and_fields() {
+        let causes = json!([{"field": "data[a]", "message": "hush"}]);
+        let status = json!({"code": 422, "reason": "Invalid", "message": "hush", "details": {"causes": causes}});
+        let scrubbed = refusal(&status.to_string());
+        assert!(!scrubbed.contains("hush") && scrubbed.contains("Invalid at data[a]"), "{scrubbed}");
+    }
+}
