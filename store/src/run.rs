@@ -278,6 +278,14 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// The same with its message cut to 16 KiB, since the journal keeps one for every failed run.
+    pub fn shortened(mut self) -> Self {
+        if let Self::Failed(message) | Self::Terminal(message) | Self::Panicked(message) = &mut self {
+            message.truncate(message.floor_char_boundary(16 << 10));
+        }
+        self
+    }
+
     /// Whether the run has to be done again.
     pub fn needs_retry(&self) -> bool {
         !matches!(self, Self::Done | Self::Requeue(_) | Self::Terminal(_))

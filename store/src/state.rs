@@ -76,6 +76,11 @@ impl State {
         from_first.take_while(move |((owner, _), _)| owner == controller).map(|((_, key), work)| (key, work))
     }
 
+    /// When a controller is due to run a key.
+    pub fn schedule(&self, controller: &Name, key: &Key) -> Schedule {
+        self.work.get(&(controller.clone(), key.clone())).map(|work| work.schedule).unwrap_or_default()
+    }
+
     /// Takes in the next record. Whatever refers to something that a gap swallowed is passed over.
     pub fn apply(&mut self, Entry { position, time, record }: &Entry) {
         (self.position, self.time) = (*position, *time);

@@ -1,0 +1,12 @@
+//! Talks to an API server in raw bytes. kube-runtime's watcher would decode every object.
+
+mod connection;
+mod exchange;
+mod list;
+mod watch;
+
+pub use connection::Connect;
+pub(crate) use connection::{ApiError, Connection};
+pub(crate) use exchange::{Exchange, exchange, overlay_of};
+pub(crate) use list::list;
+pub(crate) use watch::{Event, Watch};

@@ -1,0 +1,164 @@
+//! A controller as the actors see it: what it watches, and a function to call.
+
+use std::{sync::Arc, time::Duration};
+
+use decklog_store::{Cache, Delivery, Key, Kind, LOCAL, Name, Object, Outcome, Scope, State};
+use futures::future::BoxFuture;
+
+use crate::Recorder;
+
+/// Decides which keys a change triggers, and adds them to the list. It sees the caches as they were before the change.
+pub type Route = dyn Fn(&Change, &State, &mut Vec<Key>) + Send + Sync;
+
+/// Carries out one run.
+pub type Handler = dyn Fn(Input, Arc<Recorder>) -> BoxFuture<'static, Outcome> + Send + Sync;
+
+/// A creation, an update or a removal. Both states have the same UID.
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// The state before, unless the object is new.
+    pub old: Option<Arc<Object>>,
+    /// The state after, unless the object is gone.
+    pub new: Option<Arc<Object>>,
+}
+
+impl Change {
+    /// The last state that the object had.
+    pub fn latest(&self) -> &Arc<Object> {
+        self.new.as_ref().or(self.old.as_ref()).expect("a change has a side")
+    }
+}
+
+/// What a run is about.
+#[derive(Clone, Debug)]
+pub struct Input {
+    /// The key.
+    pub key: Key,
+    /// The object in the cache when the run started. Only a run with a delivery can lack one.
+    pub object: Option<Arc<Object>>,
+    /// The event to handle.
+    pub delivery: Option<Delivery>,
+}
+
+/// Which clusters something applies to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Clusters {
+    /// The one that the engine was started on.
+    #[default]
+    Local,
+    /// One that joins under this name. Whatever depends on it waits for it.
+    Named(Name),
+    /// Each that has joined, as they come and go.
+    Joined,
+    /// The local one and each that has joined.
+    All,
+}
+
+impl Clusters {
+    /// Whether a cluster of this name is among them.
+    pub fn includes(&self, cluster: &str) -> bool {
+        match self {
+            Self::Local => cluster == LOCAL,
+            Self::Named(name) => cluster == &**name,
+            Self::Joined => cluster != LOCAL,
+            Self::All => true,
+        }
+    }
+
+    /// The name, if it is always the same one cluster.
+    pub(crate) fn only(&self) -> Option<&str> {
+        match self {
+            Self::Local => Some(LOCAL),
+            Self::Named(name) => Some(name),
+            Self::Joined | Self::All => None,
+        }
+    }
+
+    /// Gives a cluster to a key that names none: the one that it came `from`, or else the only one there is.
+    pub fn place(&self, key: Key, from: &str) -> Key {
+        if key.cluster() == LOCAL { key.in_cluster(self.only().unwrap_or(from)) } else { key }
+    }
+}
+
+/// A cache that a controller reads or is triggered by.
+#[derive(Clone)]
+pub struct Source {
+    /// Which objects.
+    pub scope: Arc<Scope>,
+    /// In which clusters.
+    pub clusters: Clusters,
+    /// Whether these are the objects that the controller runs for.
+    pub is_own: bool,
+    /// How its changes trigger the controller, if they do.
+    pub route: Option<Arc<Route>>,
+}
+
+impl Source {
+    /// Its cache in a cluster.
+    pub fn cache<'a>(&self, state: &'a State, cluster: &str) -> Option<&'a Cache> {
+        state.find(cluster, &self.scope).filter(|_| self.clusters.includes(cluster))
+    }
+
+    pub(crate) fn is_confirmed_in(&self, state: &State, cluster: &str) -> bool {
+        self.cache(state, cluster).is_some_and(Cache::is_confirmed)
+    }
+}
+
+/// The newest state that any of these caches has of a key.
+pub fn newest<'a>(caches: impl IntoIterator<Item = &'a Cache>, key: &Key) -> Option<&'a Arc<Object>> {
+    caches.into_iter().flat_map(|cache| cache.get(key)).max_by_key(|object| object.version())
+}
+
+/// Which events a controller's handler takes one by one. The rest are coalesced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Deliveries {
+    /// None.
+    #[default]
+    None,
+    /// Deletions, including those that happened while the engine was down.
+    Deletions,
+    /// Creations, updates and deletions.
+    All,
+}
+
+/// All that the actors know of a controller.
+#[derive(Clone)]
+pub struct ControllerSpec {
+    /// Its name, unique in the engine.
+    pub name: Name,
+    /// The kind that it runs for.
+    pub kind: Kind,
+    /// The clusters that it runs for.
+    pub clusters: Clusters,
+    /// Its caches, its own kind's among them.
+    pub sources: Vec<Source>,
+    /// Which events it takes one by one.
+    pub deliveries: Deliveries,
+    /// How many runs may be under way at once, in each cluster.
+    pub concurrency: usize,
+    /// When a run is cancelled.
+    pub timeout: Duration,
+    /// The least time between the starts of two runs of one key.
+    pub min_interval: Duration,
+    /// How often every object is run whether or not it changed.
+    pub resync: Option<Duration>,
+}
+
+impl ControllerSpec {
+    /// The object that a run for this key gets.
+    pub fn object<'a>(&self, state: &'a State, key: &Key) -> Option<&'a Arc<Object>> {
+        newest(self.own_sources().flat_map(|source| source.cache(state, key.cluster())), key)
+    }
+
+    pub(crate) fn own_sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(|source| source.is_own)
+    }
+
+    /// Whether every cache that runs in `cluster` depend on is confirmed. Other joined clusters hold up nothing.
+    pub(crate) fn can_run_in(&self, state: &State, cluster: &str) -> bool {
+        self.sources.iter().all(|source| match source.clusters.only() {
+            Some(only) => source.is_confirmed_in(state, only),
+            None => !source.clusters.includes(cluster) || source.is_confirmed_in(state, cluster),
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! Slows a key whose runs keep causing each other: by changing something every time, or by fighting another writer.
+
+use std::{sync::Arc, time::Duration};
+
+use decklog_store::{
+    Form, Key, Object, Request, Trigger, Verb,
+    diff::{self, FieldChange},
+    object::Parsed,
+};
+use foldhash::HashMap;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{backoff::Backoff, host::later};
+
+/// A key may go round this many times at full speed, as a state machine does.
+const FREE_ROUNDS: u32 = 8;
+const DELAY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
+/// A pause this much longer than the imposed one ends a loop.
+const QUIET: Duration = Duration::from_secs(2);
+
+/// A successful write that gave a cached object a new version.
+pub(super) struct Write {
+    pub(super) request: Request,
+    pub(super) before: Option<Arc<Object>>,
+    pub(super) response: String,
+}
+
+/// What to do about a loop.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Brake {
+    pub(super) delay: Duration,
+    /// Given once for each loop.
+    pub(super) warning: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Damper {
+    keys: HashMap<Key, Recent>,
+    sweep_at: usize,
+}
+
+/// A key's last run that wrote.
+struct Recent {
+    rounds: u32,
+    expires: Timestamp,
+    /// Each target and the version that the write gave it.
+    targets: Vec<(Key, String)>,
+    changes: Vec<(Key, FieldChange)>,
+}
+
+impl Damper {
+    pub(super) fn judge(&mut self, key: &Key, triggers: &[Trigger], writes: &[Write], now: Timestamp) -> Option<Brake> {
+        let last = self.keys.remove(key).filter(|last| last.expires > now);
+        // Comparing objects is dear, so it waits until a key writes twice in a row.
+        let changes: Vec<_> = last.iter().flat_map(|_| writes).flat_map(Write::changes).collect();
+        let is_echo = last.as_ref().is_some_and(|last| last.is_only_cause_of(triggers, writes));
+        let is_fight = last.as_ref().is_some_and(|last| last.changes == changes);
+        let rounds = last.filter(|_| !changes.is_empty() && (is_echo || is_fight)).map_or(0, |last| last.rounds + 1);
+
+        let brake = (rounds >= FREE_ROUNDS).then(|| {
+            let fields: Vec<_> =
+                changes.iter().take(5).map(|(key, change)| format!("{} of {key}", change.field)).collect();
+            let warning = match is_echo {
+                true => format!("every run changes {}, which triggers the next; slowing down", fields.join(", ")),
+                false => format!("another writer keeps reverting {}; slowing down", fields.join(", ")),
+            };
+            Brake { delay: DELAY.after(rounds - FREE_ROUNDS + 1), warning: (rounds == FREE_ROUNDS).then_some(warning) }
+        });
+        let expires = later(now, QUIET + brake.as_ref().map_or(Duration::ZERO, |brake| brake.delay));
+        let targets = writes.iter().map(|write| (write.request.key.clone(), write.version())).collect();
+        self.keys.insert(key.clone(), Recent { rounds, expires, targets, changes });
+        if self.keys.len() > self.sweep_at {
+            self.keys.retain(|_, recent| recent.expires > now);
+            self.sweep_at = 64 + 2 * self.keys.len();
+        }
+        brake
+    }
+}
+
+impl Recent {
+    /// Whether only these writes triggered the next run, which then wrote over one of them.
+    fn is_only_cause_of(&self, triggers: &[Trigger], writes: &[Write]) -> bool {
+        let mut changed = triggers
+            .iter()
+            .flat_map(|trigger| if let Trigger::Change { key, .. } = trigger { Some(key) } else { None })
+            .peekable();
+        let is_ours = |before: &Arc<Object>| {
+            self.targets.iter().any(|(key, version)| key == before.key() && version == before.version().0)
+        };
+        changed.peek().is_some()
+            && changed.all(|key| self.targets.iter().any(|(target, _)| target == key))
+            && writes.iter().flat_map(|write| &write.before).any(is_ours)
+    }
+}
+
+impl Write {
+    pub(super) fn version(&self) -> String {
+        Parsed::new(self.response.as_bytes()).map(|object| object.version().0.into()).unwrap_or_default()
+    }
+
+    /// The fields that the write changed, as opposed to those that others changed meanwhile.
+    fn changes(&self) -> Vec<(Key, FieldChange)> {
+        let Request { verb, kind, key, subresource, body, .. } = &self.request;
+        let whole = |field: &str| vec![(key.clone(), FieldChange { field: field.into(), old: None, new: None })];
+        let (Some(before), Ok(after), false) =
+            (&self.before, Parsed::new(self.response.as_bytes()), *verb == Verb::Delete)
+        else {
+            return whole("the existence");
+        };
+        let decode = |json: &[u8]| serde_json::from_slice::<Value>(json).unwrap_or_default();
+        let body = decode(body.as_bytes());
+        let is_written = |change: &FieldChange| {
+            let top = change.field.split(['.', '[']).next().unwrap_or_default();
+            let is_bookkeeping =
+                ["metadata.resourceVersion", "metadata.generation", "metadata.managedFields"].contains(&&*change.field);
+            !is_bookkeeping
+                && subresource.as_deref().map_or(body.is_array() || body.get(top).is_some(), |only| only == top)
+        };
+        let changes = diff::fields(&decode(&before.json()), &decode(&after.normalized(kind, Form::Lean))).into_iter();
+        changes.filter(is_written).map(|change| (key.clone(), FieldChange { old: None, ..change })).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use decklog_store::{Kind, PatchKind, Scope};
+    use serde_json::json;
+
+    use super::*;
+
+    /// The brakes on twenty runs, each of which turns the `(version, value)` that it finds into another.
+    fn brakes(trigger: &str, step: impl Fn(u32) -> [(u32, u32); 2]) -> Vec<Brake> {
+        let (kind, key) = (Kind::namespaced("a/v1", "A", "as"), Key::new("", "a"));
+        let json = |(version, value): (u32, u32)| {
+            json!({"metadata": {"name": "a", "resourceVersion": version.to_string()}, "status": {"at": value}})
+                .to_string()
+        };
+        let triggers = [Trigger::Change { kind: kind.clone(), key: Key::new("", trigger), position: 1 }];
+        let mut damper = Damper::default();
+        let judge = |round| {
+            let [before, response] = step(round).map(json);
+            let before =
+                Object::new(&Parsed::new(before.as_bytes()).unwrap(), key.clone(), &Scope::all(kind.clone()), None);
+            let request = Request {
+                body: response.clone(),
+                ..Request::new(Verb::Patch(PatchKind::Merge), kind.clone(), key.clone())
+            };
+            damper.judge(
+                &key,
+                &triggers,
+                &[Write { request, before: before.ok().map(Arc::new), response }],
+                Timestamp::UNIX_EPOCH,
+            )
+        };
+        (0..20).flat_map(judge).collect()
+    }
+
+    fn warnings(brakes: &[Brake]) -> Vec<&str> {
+        brakes.iter().flat_map(|brake| brake.warning.as_deref()).collect()
+    }
+
+    #[test]
+    fn a_run_that_triggers_itself_is_slowed_with_one_warning() {
+        let brakes = brakes("a", |n| [(n, n), (n + 1, n + 1)]);
+        assert_eq!(warnings(&brakes), ["every run changes status.at of a, which triggers the next; slowing down"]);
+        assert_eq!(brakes.last().unwrap().delay, DELAY.longest);
+    }
+
+    #[test]
+    fn a_fight_is_slowed_with_one_warning() {
+        let brakes = brakes("a", |n| [(2 * n, 0), (2 * n + 1, 1)]);
+        assert_eq!(warnings(&brakes), ["another writer keeps reverting status.at of a; slowing down"]);
+    }
+
+    #[test]
+    fn a_key_that_others_keep_busy_is_left_alone() {
+        assert_eq!(brakes("other", |n| [(n, n), (n + 1, n + 1)]), []);
+    }
+}

@@ -1,0 +1,280 @@
+//! A controller's pending work. It lies outside any mailbox, so that no actor's panic can lose it.
+
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use decklog_store::{Deletion, Delivery, Key, LOCAL, Name, Position, Record, Schedule, State, Trigger};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::{
+    damper::Damper,
+    queue::{Job, MAX_DELIVERIES, Queue, Report},
+};
+use crate::{
+    Change, ControllerSpec, ControllerStatus, Deliveries, Handler, Source,
+    host::{between, later},
+    panic_message,
+    world::World,
+};
+
+/// How far a controller is from having stopped.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Working,
+    /// No more runs start.
+    Draining,
+    /// Those under way are cancelled.
+    Cancelling,
+    Stopped,
+}
+
+/// Its lock is taken before the journal's, never after.
+pub(crate) struct Desk {
+    pub(crate) spec: ControllerSpec,
+    pub(super) handler: Arc<Handler>,
+    pub(crate) phase: watch::Sender<Phase>,
+    pub(super) has_work: Notify,
+    pub(super) damper: Mutex<Damper>,
+    /// When the handler actor last showed that its thread is free.
+    pub(super) heartbeat: Mutex<Option<tokio::time::Instant>>,
+    lanes: Mutex<BTreeMap<Name, Lane>>,
+}
+
+/// One cluster's queue. Each has its own share of concurrency, so that a slow cluster holds up no other.
+#[derive(Default)]
+struct Lane {
+    queue: Queue,
+    /// Whether every cache that its runs depend on is confirmed.
+    is_open: bool,
+}
+
+impl Desk {
+    pub(crate) fn new(spec: ControllerSpec, handler: Arc<Handler>) -> Self {
+        let (has_work, damper, heartbeat, lanes) = Default::default();
+        Self { spec, handler, phase: watch::Sender::new(Phase::Working), has_work, damper, heartbeat, lanes }
+    }
+
+    /// Keeps a lane for each of these clusters that the controller runs for, and for no other.
+    pub(crate) fn keep_lanes<'a>(&self, clusters: impl Iterator<Item = &'a Name>) {
+        let mut lanes = self.lanes.lock();
+        let mut old = std::mem::take(&mut *lanes);
+        let wanted = clusters.filter(|cluster| self.spec.clusters.includes(cluster));
+        *lanes = wanted.map(|cluster| (cluster.clone(), old.remove(cluster).unwrap_or_default())).collect();
+    }
+
+    /// Starts work in each cluster whose caches have all been confirmed: what a restart left, then every object.
+    pub(crate) fn open_lanes(&self, world: &World) {
+        let (state, now) = (world.journal.view(), world.host.now());
+        let closed: Vec<_> =
+            self.lanes.lock().iter().filter(|(_, lane)| !lane.is_open).map(|(name, _)| name.clone()).collect();
+        for cluster in closed.iter().filter(|cluster| self.spec.can_run_in(&state, cluster)) {
+            self.in_lane(cluster, |lane| {
+                let work = state.work(&self.spec.name).filter(|(key, _)| key.cluster() == &**cluster);
+                work.for_each(|(key, work)| lane.queue.restore(key, work, now));
+            });
+            self.sweep_lane(&state, cluster, &Trigger::Start, now);
+            self.in_lane(cluster, |lane| lane.is_open = true);
+        }
+        self.wake_if_busy();
+    }
+
+    /// Whether a source's cache in this cluster keeps closed every lane that it could trigger.
+    pub(crate) fn waits_for(&self, source: &Source, cluster: &str) -> bool {
+        let lanes = self.lanes.lock();
+        let is_closed = |lane: &Lane| !lane.is_open;
+        if source.is_own {
+            lanes.get(cluster).is_none_or(is_closed)
+        } else {
+            source.clusters.only().is_some() && lanes.values().all(is_closed)
+        }
+    }
+
+    /// Runs every object again because another cluster has come or gone, unless each cluster is run on its own.
+    pub(crate) fn notice_cluster(&self, world: &World, cluster: &Name) {
+        if self.spec.clusters.only().is_some() && &**cluster != LOCAL {
+            self.sweep(world, &Trigger::Cluster(cluster.clone()));
+        }
+    }
+
+    /// Triggers every object.
+    pub(super) fn sweep(&self, world: &World, trigger: &Trigger) {
+        let open: Vec<_> =
+            self.lanes.lock().iter().filter(|(_, lane)| lane.is_open).map(|(name, _)| name.clone()).collect();
+        let (state, now) = (world.journal.view(), world.host.now());
+        open.iter().for_each(|cluster| self.sweep_lane(&state, cluster, trigger, now));
+        self.wake_if_busy();
+    }
+
+    fn sweep_lane(&self, state: &State, cluster: &str, trigger: &Trigger, now: Timestamp) {
+        let is_creation = self.spec.deliveries == Deliveries::All && *trigger == Trigger::Start;
+        for source in self.spec.own_sources() {
+            let slots = source.cache(state, cluster).into_iter().flat_map(|cache| cache.slots());
+            // An object that only a response has shown will be announced by its watch.
+            for object in slots.flat_map(|(_, slot)| slot.watched()) {
+                for key in self.route(source, &Change { old: None, new: Some(object.clone()) }, state) {
+                    self.in_lane(cluster, |lane| match is_creation {
+                        true => drop(lane.queue.deliver(&key, Delivery::Created(object.clone()), trigger.clone(), now)),
+                        false => lane.queue.trigger(&key, trigger.clone(), now),
+                    });
+                }
+            }
+        }
+    }
+
+    /// The keys that a change triggers. If the app's code panics, an object still triggers itself.
+    pub(crate) fn route(&self, source: &Source, change: &Change, state: &State) -> Vec<Key> {
+        let (mut keys, changed) = (Vec::new(), change.latest().key());
+        if let Some(route) = &source.route
+            && let Err(panic) = catch_unwind(AssertUnwindSafe(|| route(change, state, &mut keys)))
+        {
+            let (controller, kind, panic) = (&*self.spec.name, &source.scope.kind, panic_message(&*panic));
+            tracing::error!(controller, panic, "a predicate or map function panicked on {kind} {changed}");
+            keys.extend(source.is_own.then(|| changed.clone()));
+        }
+        if source.is_own {
+            keys
+        } else {
+            keys.into_iter().map(|key| self.spec.clusters.place(key, changed.cluster())).collect()
+        }
+    }
+
+    /// Takes in a change that the journal has at `position`, with the keys that it was routed to.
+    pub(crate) fn observe(
+        &self,
+        world: &World,
+        source: &Source,
+        change: &Change,
+        position: Position,
+        keys: Vec<Key>,
+        deletion: Option<Deletion>,
+    ) {
+        let changed = change.latest().key();
+        let is_own_removal = source.is_own && change.new.is_none();
+        if keys.is_empty() && !is_own_removal {
+            return;
+        }
+        let now = world.host.now();
+        if is_own_removal {
+            self.in_lane(changed.cluster(), |lane| {
+                lane.queue.forget(changed, now);
+                self.persist(world, changed, Schedule::default());
+            });
+        }
+        let trigger = Trigger::Change { kind: source.scope.kind.clone(), key: changed.clone(), position };
+        let takes_all = source.is_own && self.spec.deliveries == Deliveries::All;
+        let delivery = deletion.map(Delivery::Deleted).or_else(|| {
+            match (&change.old, change.new.clone().filter(|_| takes_all)?) {
+                (Some(old), new) => Some(Delivery::Updated { old: old.clone(), new }),
+                (None, new) => Some(Delivery::Created(new)),
+            }
+        });
+        for key in keys {
+            // A lane that opens finds its deletions in the journal, and announces what exists as created.
+            self.in_lane(key.cluster(), |lane| match delivery.clone().filter(|_| lane.is_open) {
+                Some(delivery) => {
+                    if lane.queue.deliver(&key, delivery, trigger.clone(), now) {
+                        let controller = &*self.spec.name;
+                        tracing::warn!(controller, %key, "over {MAX_DELIVERIES} events are waiting; collapsing their updates");
+                    }
+                }
+                None => lane.queue.trigger(&key, trigger.clone(), now),
+            });
+        }
+    }
+
+    /// Triggers a key on behalf of the step at `position`.
+    pub(super) fn enqueue(&self, world: &World, key: &Key, after: Duration, position: Position) {
+        let now = world.host.now();
+        self.in_lane(key.cluster(), |lane| {
+            if after.is_zero() {
+                return lane.queue.trigger(key, Trigger::Enqueued(Some(position)), now);
+            }
+            let mut schedule = lane.queue.enqueue_at(key, later(now, after), now);
+            if !lane.is_open {
+                let saved = world.journal.lock().state().schedule(&self.spec.name, key);
+                schedule =
+                    Schedule { enqueued_at: saved.enqueued_at.into_iter().chain(schedule.enqueued_at).min(), ..saved };
+            }
+            self.persist(world, key, schedule);
+        });
+        self.has_work.notify_one();
+    }
+
+    pub(crate) fn wake_if_busy(&self) {
+        if self
+            .lanes
+            .lock()
+            .values()
+            .any(|lane| lane.is_open && (lane.queue.waiting() > 0 || lane.queue.next_due().is_some()))
+        {
+            self.has_work.notify_one();
+        }
+    }
+
+    /// Fires the timers that are due. Gives how many more runs could start now, and the wait until the next timer.
+    pub(super) fn advance(&self, now: Timestamp) -> (usize, Option<Duration>) {
+        let mut lanes = self.lanes.lock();
+        let (mut startable, mut next_due) = (0, None::<Timestamp>);
+        for Lane { queue, .. } in lanes.values_mut().filter(|lane| lane.is_open) {
+            queue.advance(now);
+            startable += queue.waiting().min(self.spec.concurrency - queue.running());
+            next_due = next_due.into_iter().chain(queue.next_due()).min();
+        }
+        (startable, next_due.map(|due| between(now, due)))
+    }
+
+    pub(super) fn take(&self) -> Option<Job> {
+        if *self.phase.borrow() != Phase::Working {
+            return None;
+        }
+        let mut lanes = self.lanes.lock();
+        let has_room =
+            |lane: &&mut Lane| lane.is_open && lane.queue.waiting() > 0 && lane.queue.running() < self.spec.concurrency;
+        lanes.values_mut().filter(has_room).min_by_key(|lane| lane.queue.running())?.queue.take()
+    }
+
+    pub(super) fn finish(&self, world: &World, job: Job, report: &Report, now: Timestamp) {
+        let key = job.key.clone();
+        self.in_lane(key.cluster(), |lane| {
+            let next_due = lane.queue.next_due();
+            if let Some(schedule) = lane.queue.finish(job, report, now) {
+                self.persist(world, &key, schedule);
+            }
+            if lane.queue.next_due() != next_due {
+                self.has_work.notify_one();
+            }
+        });
+    }
+
+    pub(crate) fn status(&self, blocked_after: Duration) -> ControllerStatus {
+        let mut status = ControllerStatus {
+            name: self.spec.name.clone(),
+            blocked: self.is_blocked(blocked_after),
+            ..Default::default()
+        };
+        self.lanes.lock().values().for_each(|lane| lane.queue.describe(&mut status));
+        status
+    }
+
+    pub(crate) fn is_blocked(&self, after: Duration) -> bool {
+        self.heartbeat.lock().is_some_and(|beat| beat.elapsed() > after + super::HEARTBEAT)
+    }
+
+    fn persist(&self, world: &World, key: &Key, schedule: Schedule) {
+        let mut journal = world.journal.lock();
+        if journal.state().schedule(&self.spec.name, key) != schedule {
+            journal.append(Record::Scheduled { controller: self.spec.name.clone(), key: key.clone(), schedule });
+        }
+    }
+
+    /// Work for a cluster that has left is dropped.
+    fn in_lane(&self, cluster: &str, work: impl FnOnce(&mut Lane)) {
+        self.lanes.lock().get_mut(cluster).map(work);
+    }
+}

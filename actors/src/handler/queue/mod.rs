@@ -1,0 +1,310 @@
+//! Decides which key runs next. It takes the time as an argument and does no I/O.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use decklog_store::{Delivery, Key, Outcome, Request, Schedule, Trigger, Work};
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use crate::{
+    ControllerStatus,
+    backoff::{Backoff, jittered},
+    host::later,
+};
+
+/// A run lists this many triggers, and counts the rest.
+const MAX_TRIGGERS: usize = 256;
+/// Past this many undelivered events for one key, its updates collapse.
+pub(super) const MAX_DELIVERIES: usize = 256;
+/// The backlog gets every so many turns, so that a busy cluster cannot starve it.
+const BACKLOG_TURN: u64 = 16;
+
+/// A key's turn.
+#[derive(Debug)]
+pub(super) struct Job {
+    pub(super) key: Key,
+    pub(super) triggers: Vec<Trigger>,
+    pub(super) delivery: Option<Delivery>,
+    /// Live reads that must succeed first, because the last run does not know whether its writes happened.
+    pub(super) doubts: Vec<Request>,
+}
+
+/// How a turn went.
+#[derive(Debug, Default)]
+pub(super) struct Report {
+    /// Nothing if there was no object to run for.
+    pub(super) outcome: Option<Outcome>,
+    /// Whether this was the key's first run after a start, which it would not otherwise have had.
+    pub(super) is_extra: bool,
+    pub(super) not_before: Option<Timestamp>,
+    pub(super) retry_after: Option<Duration>,
+    pub(super) random: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    slots: HashMap<Key, Box<Slot>>,
+    /// Keys in line, with their tickets. One that moved to the other line has left a stale ticket behind.
+    lines: [VecDeque<(u64, Key)>; 2],
+    timers: BTreeSet<(Timestamp, Key)>,
+    tickets: u64,
+    turns: u64,
+    waiting: usize,
+    running: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Line {
+    Fresh,
+    Backlog,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Place {
+    #[default]
+    Idle,
+    Waiting(Line, u64),
+    Running {
+        /// The object was deleted meanwhile, so the outcome says nothing about its successor.
+        is_obsolete: bool,
+    },
+}
+
+#[derive(Default)]
+struct Slot {
+    place: Place,
+    triggers: Vec<Trigger>,
+    deliveries: VecDeque<Delivery>,
+    doubts: Vec<Request>,
+    schedule: Schedule,
+    not_before: Option<Timestamp>,
+    /// Its entry in `timers`.
+    timer: Option<Timestamp>,
+}
+
+impl Slot {
+    fn add(&mut self, trigger: Trigger) {
+        match (self.triggers.len(), self.triggers.last_mut()) {
+            (_, Some(last)) if *last == trigger => {}
+            (MAX_TRIGGERS.., Some(Trigger::More(count))) => *count += 1,
+            (MAX_TRIGGERS.., _) => self.triggers.push(Trigger::More(1)),
+            _ => self.triggers.push(trigger),
+        }
+    }
+
+    fn line(&self) -> Line {
+        let is_routine = |trigger: &Trigger| matches!(trigger, Trigger::Start | Trigger::Resync);
+        if self.triggers.iter().all(is_routine) { Line::Backlog } else { Line::Fresh }
+    }
+
+    fn fire_timers(&mut self, now: Timestamp) {
+        self.not_before.take_if(|until| *until <= now);
+        if self.schedule.requeue_at.take_if(|due| *due <= now).is_some() {
+            self.add(if self.schedule.failures > 0 { Trigger::Retry } else { Trigger::Requeue });
+        }
+        if self.schedule.enqueued_at.take_if(|due| *due <= now).is_some() {
+            self.add(Trigger::Enqueued(None));
+        }
+    }
+}
+
+impl Queue {
+    pub(super) fn trigger(&mut self, key: &Key, trigger: Trigger, now: Timestamp) {
+        self.edit(key, now, |slot| slot.add(trigger));
+    }
+
+    /// Adds an event behind the key's others, and says whether that made its updates collapse.
+    pub(super) fn deliver(&mut self, key: &Key, delivery: Delivery, trigger: Trigger, now: Timestamp) -> bool {
+        self.edit(key, now, |slot| {
+            slot.add(trigger);
+            slot.deliveries.push_back(delivery);
+            slot.deliveries.len() > MAX_DELIVERIES && collapse(&mut slot.deliveries)
+        })
+    }
+
+    pub(super) fn enqueue_at(&mut self, key: &Key, due: Timestamp, now: Timestamp) -> Schedule {
+        self.edit(key, now, |slot| {
+            slot.schedule.enqueued_at = earliest(slot.schedule.enqueued_at, Some(due));
+            slot.schedule
+        })
+    }
+
+    /// Takes up the work that a restart left.
+    pub(super) fn restore(&mut self, key: &Key, Work { schedule, deletions }: &Work, now: Timestamp) {
+        self.edit(key, now, |slot| {
+            slot.schedule =
+                Schedule { enqueued_at: earliest(slot.schedule.enqueued_at, schedule.enqueued_at), ..*schedule };
+            slot.deliveries.extend(deletions.iter().cloned().map(Delivery::Deleted));
+            if schedule.failures > 0 || !deletions.is_empty() {
+                slot.add(Trigger::Pending);
+            }
+        });
+    }
+
+    /// Drops the backoff and timers of a deleted object, so that a successor of the same name starts afresh.
+    pub(super) fn forget(&mut self, key: &Key, now: Timestamp) {
+        self.edit(key, now, |slot| {
+            (slot.schedule, slot.not_before) = (Schedule::default(), None);
+            if let Place::Running { is_obsolete } = &mut slot.place {
+                *is_obsolete = true;
+            }
+            if !slot.deliveries.is_empty() {
+                slot.add(Trigger::Pending);
+            }
+        });
+    }
+
+    /// Moves keys whose timers are due into line.
+    pub(super) fn advance(&mut self, now: Timestamp) {
+        while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
+            self.edit(&key, now, |_| {});
+        }
+    }
+
+    /// The next key to run. It gets no other turn until [`Self::finish`].
+    pub(super) fn take(&mut self) -> Option<Job> {
+        self.turns += 1;
+        let order = if self.turns.is_multiple_of(BACKLOG_TURN) {
+            [Line::Backlog, Line::Fresh]
+        } else {
+            [Line::Fresh, Line::Backlog]
+        };
+        for line in order {
+            while let Some((ticket, key)) = self.lines[line as usize].pop_front() {
+                let Some(slot) = self.slots.get_mut(&key) else { continue };
+                if matches!(slot.place, Place::Waiting(_, current) if current == ticket) {
+                    slot.place = Place::Running { is_obsolete: false };
+                    (self.waiting, self.running) = (self.waiting - 1, self.running + 1);
+                    let (triggers, doubts) = (std::mem::take(&mut slot.triggers), std::mem::take(&mut slot.doubts));
+                    return Some(Job { key, triggers, delivery: slot.deliveries.pop_front(), doubts });
+                }
+            }
+        }
+        None
+    }
+
+    /// Ends a turn. `job` holds what is still to be done: triggers, an event and doubts.
+    ///
+    /// Gives the key's new schedule, unless the turn was another queue's: its cluster left and joined again.
+    pub(super) fn finish(&mut self, job: Job, report: &Report, now: Timestamp) -> Option<Schedule> {
+        self.slots.get(&job.key).filter(|slot| matches!(slot.place, Place::Running { .. }))?;
+        self.running -= 1;
+        let schedule = self.edit(&job.key, now, |slot| {
+            let place = std::mem::take(&mut slot.place);
+            slot.doubts = job.doubts;
+            let is_obsolete = matches!(place, Place::Running { is_obsolete: true });
+            if !is_obsolete {
+                slot.not_before = report.not_before;
+                slot.schedule = reschedule(slot.schedule, report, now);
+            }
+            if let Some(unhandled) = job.delivery {
+                slot.deliveries.push_front(unhandled);
+            }
+            if !slot.deliveries.is_empty() && slot.schedule.requeue_at.is_none() {
+                slot.add(Trigger::Pending);
+            }
+            job.triggers.into_iter().for_each(|trigger| slot.add(trigger));
+            slot.schedule
+        });
+        if self.slots.is_empty() {
+            self.slots.shrink_to(1024);
+            self.lines.iter_mut().for_each(|line| {
+                line.clear();
+                line.shrink_to(1024);
+            });
+        }
+        Some(schedule)
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.waiting
+    }
+
+    pub(super) fn running(&self) -> usize {
+        self.running
+    }
+
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub(super) fn describe(&self, status: &mut ControllerStatus) {
+        status.waiting += self.waiting;
+        status.next_due = earliest(status.next_due, self.next_due());
+        for (key, slot) in &self.slots {
+            match slot.place {
+                Place::Running { .. } => status.running.push(key.clone()),
+                Place::Idle if slot.schedule.failures > 0 || !slot.triggers.is_empty() => status.delayed += 1,
+                _ => {}
+            }
+        }
+        status.running.sort();
+    }
+
+    /// Changes a key's slot, and then puts the key where it now belongs: in a line, on a timer, or nowhere.
+    fn edit<T>(&mut self, key: &Key, now: Timestamp, change: impl FnOnce(&mut Slot) -> T) -> T {
+        let slot = self.slots.entry(key.clone()).or_default();
+        let result = change(slot);
+        let mut timer = None;
+        if !matches!(slot.place, Place::Running { .. }) {
+            slot.fire_timers(now);
+            let line = slot.line();
+            let is_new_in_line =
+                matches!(slot.place, Place::Idle) && !slot.triggers.is_empty() && slot.not_before.is_none();
+            if is_new_in_line || matches!(slot.place, Place::Waiting(current, _) if line < current) {
+                self.waiting += usize::from(is_new_in_line);
+                self.tickets += 1;
+                slot.place = Place::Waiting(line, self.tickets);
+                self.lines[line as usize].push_back((self.tickets, key.clone()));
+            }
+            timer = earliest(slot.not_before, earliest(slot.schedule.requeue_at, slot.schedule.enqueued_at));
+        }
+        if timer != slot.timer {
+            std::mem::replace(&mut slot.timer, timer).map(|old| self.timers.remove(&(old, key.clone())));
+            self.timers.extend(timer.map(|due| (due, key.clone())));
+        }
+        if matches!(slot.place, Place::Idle) && timer.is_none() && slot.doubts.is_empty() {
+            self.slots.remove(key);
+        }
+        result
+    }
+}
+
+fn reschedule(before: Schedule, report: &Report, now: Timestamp) -> Schedule {
+    // A restart must not cancel what the run before it asked for.
+    let kept = before.requeue_at.filter(|_| report.is_extra && before.failures == 0);
+    let (failures, requeue_at) = match &report.outcome {
+        None => (0, None),
+        Some(Outcome::Requeue(after)) => (0, earliest(kept, Some(later(now, (*after).max(Backoff::RUN.first))))),
+        Some(Outcome::Interrupted) => return before,
+        Some(outcome) if outcome.needs_retry() => {
+            let failures = before.failures.saturating_add(1);
+            let asked = report.retry_after.unwrap_or_default().min(Backoff::RUN.longest);
+            (failures, Some(later(now, asked + jittered(Backoff::RUN.after(failures), report.random))))
+        }
+        Some(_) => (0, kept),
+    };
+    Schedule { failures, requeue_at, ..before }
+}
+
+fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Timestamp> {
+    a.into_iter().chain(b).min()
+}
+
+/// Joins each stretch of updates into one, from its oldest state to its newest. False if there was none.
+fn collapse(deliveries: &mut VecDeque<Delivery>) -> bool {
+    let before = deliveries.len();
+    for delivery in std::mem::take(deliveries) {
+        match (deliveries.back_mut(), delivery) {
+            (Some(Delivery::Updated { new: newest, .. }), Delivery::Updated { new, .. }) => *newest = new,
+            (_, delivery) => deliveries.push_back(delivery),
+        }
+    }
+    deliveries.len() < before
+}
+
+#[cfg(test)]
+mod tests;

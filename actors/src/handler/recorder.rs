@@ -1,0 +1,147 @@
+//! A live run's way to the world. Every step is on record before it has any effect.
+
+use std::{sync::Arc, time::Duration};
+
+use decklog_store::{Answer, Call, Key, Name, Position, Query, Record, Request, RunId, State, Step, Verb};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::damper::Write;
+use crate::{Clusters, JournalStatus, host::bounded, world::World};
+
+/// Takes the steps of one run, or of the host service.
+pub struct Recorder {
+    world: Arc<World>,
+    run: Option<RunId>,
+    /// Absent once the run is over, and for the host, which has no next run.
+    notes: Mutex<Option<Notes>>,
+}
+
+/// What the key's next run depends on.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub(super) doubts: Vec<Request>,
+    pub(super) writes: Vec<Write>,
+    pub(super) retry_after: Option<Duration>,
+}
+
+impl Recorder {
+    pub(crate) fn new(world: Arc<World>, run: Option<RunId>) -> Self {
+        Self { world, run, notes: Mutex::new(run.map(|_| Notes::default())) }
+    }
+
+    /// The caches as they are now. The host's reads are not journaled, since nothing replays them.
+    pub fn read(&self, query: impl FnOnce() -> Query) -> State {
+        let record = self.run.map(|_| self.record(Step::Read(query())));
+        let mut journal = self.world.journal.lock();
+        record.map(|record| journal.append(record));
+        journal.state().clone()
+    }
+
+    /// Notes what an index query found.
+    pub fn found(&self, keys: impl FnOnce() -> Vec<Key>) {
+        self.run.map(|_| self.step(Step::Found(keys())));
+    }
+
+    /// The time.
+    pub fn now(&self) -> Timestamp {
+        let now = self.world.host.now();
+        self.step(Step::Clock(now));
+        now
+    }
+
+    /// A random number.
+    pub fn random(&self) -> u64 {
+        let number = self.world.host.random();
+        self.step(Step::Random(number));
+        number
+    }
+
+    /// Waits.
+    pub async fn sleep(&self, duration: Duration) {
+        let call = self.step(Step::Call(Call::Sleep(duration)));
+        // Even a sleep of no time lets the handler's other branches go first, as it does in replay.
+        tokio::task::yield_now().await;
+        tokio::time::sleep(bounded(duration)).await;
+        self.step(Step::Answer { call, answer: Answer::Woke });
+    }
+
+    /// The clusters that a controller runs for, if there is one of this name.
+    pub fn clusters_of(&self, controller: &str) -> Option<Clusters> {
+        self.world.desks.read().get(controller).map(|desk| desk.spec.clusters.clone())
+    }
+
+    /// Triggers a key of a controller.
+    pub fn enqueue(&self, controller: Name, key: Key, after: Duration) {
+        let desk = self.world.desks.read().get(&controller).cloned();
+        let position = self.step(Step::Call(Call::Enqueue { controller, key: key.clone(), after }));
+        desk.inspect(|desk| desk.enqueue(&self.world, &key, after, position));
+    }
+
+    /// Sends a request to an API server.
+    pub async fn request(&self, request: Request) -> Answer {
+        let call = Call::Request(request.clone());
+        self.act(&call, request.is_write(), async {
+            // Noted first, because a run that is cancelled gets no further than the request.
+            let check = Request::new(Verb::Get, request.kind.clone(), request.key.clone());
+            if request.is_write() {
+                self.note(|notes| notes.doubts.push(check.clone()));
+            }
+            let exchange = self.world.exchange(request.clone()).await;
+            self.note(|notes| {
+                if request.is_write() && !exchange.is_in_doubt {
+                    notes.doubts.iter().rposition(|doubt| *doubt == check).map(|index| notes.doubts.remove(index));
+                }
+                let Answer::Response(response) = &exchange.answer else { return };
+                notes.retry_after = notes.retry_after.max(response.retry_after);
+                if let Some(before) = exchange.before.filter(|_| request.is_write() && response.is_success()) {
+                    let write = Write { request, before, response: response.body.clone() };
+                    if write.before.as_ref().is_none_or(|before| before.version().0 != write.version()) {
+                        notes.writes.push(write);
+                    }
+                }
+            });
+            exchange.answer
+        })
+        .await
+    }
+
+    /// Carries out an effect.
+    pub async fn effect(&self, call: &Call, perform: impl Future<Output = Answer>) -> Answer {
+        self.act(call, true, perform).await
+    }
+
+    async fn act(&self, call: &Call, has_effects: bool, perform: impl Future<Output = Answer>) -> Answer {
+        let position = self.step(Step::Call(call.withheld()));
+        // No call is answered in the poll that made it, here or in replay, so that branches interleave alike.
+        tokio::task::yield_now().await;
+        if has_effects {
+            self.world.journal.flushed().await;
+        }
+        let answer = if self.world.journal.status() == JournalStatus::Closed {
+            Answer::Lost("the engine has stopped".into())
+        } else if self.run.is_some() && self.notes.lock().is_none() {
+            Answer::Lost("the run is over; a handler must not keep its context".into())
+        } else {
+            perform.await
+        };
+        self.step(Step::Answer { call: position, answer: answer.withheld(call) });
+        answer
+    }
+
+    pub(super) fn end(&self) -> Notes {
+        self.notes.lock().take().unwrap_or_default()
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Notes)) {
+        self.notes.lock().as_mut().map(change);
+    }
+
+    fn step(&self, step: Step) -> Position {
+        self.world.journal.append(self.record(step))
+    }
+
+    fn record(&self, step: Step) -> Record {
+        Record::Step { run: self.run, step: Box::new(step) }
+    }
+}

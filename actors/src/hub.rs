@@ -1,0 +1,260 @@
+//! Keeps the supervisors and handler actors that the controllers and clusters call for, and no others.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use decklog_store::{CacheId, LOCAL, Name, Record, Scope};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::spawn_local,
+    time::{self, Instant},
+};
+
+use crate::{
+    Connect, ControllerSpec, Handler, Source, StartError,
+    api::Connection,
+    contain::{Task, supervise},
+    handler::{self, Desk, HEARTBEAT, Phase},
+    host::bounded,
+    supervisor::{Feed, Health, KindSupervisor, Subscriber},
+    world::World,
+};
+
+/// How long a cache from before the restart is kept for a controller or cluster that has yet to be added.
+const UNCLAIMED_CACHES: Duration = Duration::from_secs(600);
+/// How long cancelled runs get to unwind. Only a blocked thread needs more.
+const UNWINDING: Duration = Duration::from_secs(1);
+
+pub(crate) type Reply = oneshot::Sender<Result<(), StartError>>;
+
+pub(crate) enum Command {
+    Add(ControllerSpec, Arc<Handler>, Reply),
+    Remove(Name, Reply),
+    Join(Name, Connect, Reply),
+    Leave(Name, Reply),
+    Stop,
+}
+
+/// What the hub tells other threads.
+#[derive(Default)]
+pub(crate) struct Overview {
+    pub(crate) caches: Vec<(CacheId, Arc<Mutex<Health>>)>,
+    pub(crate) is_ready: bool,
+}
+
+pub(crate) struct Hub {
+    world: Arc<World>,
+    /// Caches that the host reads or the journal is to follow, whatever the controllers need.
+    sources: Vec<Source>,
+    feeds: BTreeMap<(Name, Arc<Scope>), (Rc<Feed>, Task)>,
+    synced: watch::Sender<()>,
+    overview: watch::Sender<Overview>,
+    blocked: BTreeSet<Name>,
+}
+
+impl Hub {
+    pub(crate) fn new(world: Arc<World>, sources: Vec<Source>, overview: watch::Sender<Overview>) -> Self {
+        Self {
+            world,
+            sources,
+            feeds: BTreeMap::new(),
+            synced: watch::Sender::new(()),
+            overview,
+            blocked: BTreeSet::new(),
+        }
+    }
+
+    /// Carries out commands until it is told to stop or nobody is left to tell it, and then drains.
+    pub(crate) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
+        self.arrange();
+        let mut synced = self.synced.subscribe();
+        let mut tidy_at = Some(Instant::now() + UNCLAIMED_CACHES);
+        loop {
+            tokio::select! {
+                biased;
+                command = commands.recv() => match command {
+                    Some(Command::Stop) | None => break,
+                    Some(command) => self.obey(command),
+                },
+                _ = synced.changed() => self.publish(),
+                () = time::sleep_until(tidy_at.unwrap_or_else(Instant::now)), if tidy_at.is_some() => {
+                    tidy_at = None;
+                    self.close_unclaimed_caches();
+                }
+                () = time::sleep(HEARTBEAT), if self.world.host.has_threads() => self.report_blocked_threads(),
+            }
+        }
+        let desks = self.world.desks.read().values().cloned().collect::<Vec<_>>();
+        futures::future::join_all(desks.iter().map(|desk| drain(desk, self.world.timeouts.drain))).await;
+    }
+
+    fn obey(&mut self, command: Command) {
+        let (result, reply) = match command {
+            Command::Add(spec, handler, reply) => (self.add(spec, handler), reply),
+            Command::Join(cluster, connect, reply) => (self.join(cluster, connect), reply),
+            Command::Leave(cluster, reply) => (self.leave(&cluster), reply),
+            Command::Remove(name, reply) => return self.remove(name, reply),
+            Command::Stop => return,
+        };
+        self.arrange();
+        reply.send(result).ok();
+    }
+
+    pub(crate) fn add(&mut self, spec: ControllerSpec, handler: Arc<Handler>) -> Result<(), StartError> {
+        let name = spec.name.clone();
+        if self.world.desks.read().contains_key(&name) {
+            return Err(StartError::Misuse(format!("two controllers are named {name:?}; give each its own name")));
+        }
+        let (world, desk) = (self.world.clone(), Arc::new(Desk::new(spec, handler)));
+        let served = desk.clone();
+        self.world.host.isolate(&name, move || handler::serve(world, served)).map_err(StartError::Thread)?;
+        self.world.desks.write().insert(name, desk);
+        Ok(())
+    }
+
+    /// The controller keeps its name and its caches until its runs are over.
+    fn remove(&self, name: Name, reply: Reply) {
+        let Some(desk) = self.world.desks.read().get(&name).cloned() else {
+            return drop(reply.send(Err(StartError::Misuse(format!("no controller is named {name:?}")))));
+        };
+        let (world, changed) = (self.world.clone(), self.synced.clone());
+        spawn_local(async move {
+            drain(&desk, world.timeouts.drain).await;
+            world.desks.write().retain(|_, other| !Arc::ptr_eq(other, &desk));
+            changed.send_replace(());
+            reply.send(Ok(())).ok();
+        });
+    }
+
+    /// Joining under a known name keeps the caches, and the next sync finds out whether it is the same cluster.
+    pub(crate) fn join(&mut self, cluster: Name, connect: Connect) -> Result<(), StartError> {
+        if &*cluster == LOCAL || cluster.contains('\0') {
+            return Err(StartError::Misuse(format!("a cluster cannot be named {cluster:?}")));
+        }
+        let connection = Connection::new(cluster.clone(), connect, self.world.timeouts.request)?;
+        self.feeds.retain(|(fed, _), _| *fed != cluster);
+        if self.world.connections.write().insert(cluster.clone(), connection).is_none() {
+            self.world.journal.append(Record::Joined(cluster));
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, cluster: &Name) -> Result<(), StartError> {
+        if &**cluster == LOCAL || self.world.connections.write().remove(cluster).is_none() {
+            return Err(StartError::Misuse(format!("no cluster named {cluster:?} has joined")));
+        }
+        self.feeds.retain(|(fed, _), _| fed != cluster);
+        self.world.journal.append(Record::Left(cluster.clone()));
+        let desks = self.world.desks.read();
+        let affected =
+            desks.values().filter(|desk| desk.spec.sources.iter().any(|source| source.clusters.includes(cluster)));
+        affected.for_each(|desk| desk.notice_cluster(&self.world, cluster));
+        Ok(())
+    }
+
+    fn arrange(&mut self) {
+        let (connections, desks) = (self.world.connections.read().clone(), self.world.desks.read().clone());
+        let mut unwanted = std::mem::take(&mut self.feeds);
+        let of_controllers =
+            desks.values().flat_map(|desk| desk.spec.sources.iter().map(move |source| (Some(desk), source)));
+        for (desk, source) in of_controllers.chain(self.sources.iter().map(|source| (None, source))) {
+            for connection in connections.values().filter(|connection| source.clusters.includes(&connection.cluster)) {
+                let id = (connection.cluster.clone(), source.scope.clone());
+                let (feed, _) = self.feeds.entry(id.clone()).or_insert_with(|| {
+                    let kept = unwanted.remove(&id).inspect(|(feed, _)| feed.subscribers.borrow_mut().clear());
+                    kept.unwrap_or_else(|| start_feed(&self.world, connection, &source.scope, &self.synced))
+                });
+                feed.subscribers
+                    .borrow_mut()
+                    .extend(desk.map(|desk| Subscriber { desk: desk.clone(), source: source.clone() }));
+            }
+        }
+        for (feed, _) in unwanted.into_values() {
+            self.world.journal.append(Record::Closed(feed.cache));
+        }
+        for desk in desks.values() {
+            desk.keep_lanes(connections.keys());
+            desk.open_lanes(&self.world);
+        }
+        self.announce();
+    }
+
+    /// A sync has finished, or a controller has.
+    fn publish(&mut self) {
+        let is_gone = |subscriber: &Subscriber| *subscriber.desk.phase.borrow() != Phase::Working;
+        if self.feeds.values().any(|(feed, _)| feed.subscribers.borrow().iter().any(is_gone)) {
+            self.arrange();
+        }
+        self.announce();
+    }
+
+    /// The engine is ready when every cache of the local cluster, and of those asked for by name, is confirmed.
+    fn announce(&self) {
+        let (state, desks) = (self.world.journal.view(), self.world.desks.read());
+        let mut sources = desks.values().flat_map(|desk| &desk.spec.sources).chain(&self.sources);
+        let is_ready = sources.all(|source| {
+            let cluster = source.clusters.only().unwrap_or(LOCAL);
+            !source.clusters.includes(cluster) || source.is_confirmed_in(&state, cluster)
+        });
+        let caches = self.feeds.values().map(|(feed, _)| (feed.cache, feed.health.clone())).collect();
+        if !self.overview.send_replace(Overview { caches, is_ready }).is_ready && is_ready {
+            tracing::info!("caches synced");
+        }
+    }
+
+    fn close_unclaimed_caches(&self) {
+        let state = self.world.journal.view();
+        for cache in
+            state.caches().filter(|cache| !self.feeds.contains_key(&(cache.cluster().clone(), cache.scope().clone())))
+        {
+            self.world.journal.append(Record::Closed(cache.id()));
+        }
+    }
+
+    fn report_blocked_threads(&mut self) {
+        let after = self.world.timeouts.blocked;
+        for (name, desk) in self.world.desks.read().iter() {
+            if !desk.is_blocked(after) {
+                self.blocked.remove(name);
+            } else if self.blocked.insert(name.clone()) {
+                let running = desk.status(after).running;
+                tracing::error!(
+                    controller = &**name,
+                    ?running,
+                    "a handler has blocked its thread for over {after:?}; move blocking work to `spawn_blocking` in an effect"
+                );
+            }
+        }
+    }
+}
+
+fn start_feed(
+    world: &Arc<World>,
+    connection: &Connection,
+    scope: &Arc<Scope>,
+    synced: &watch::Sender<()>,
+) -> (Rc<Feed>, Task) {
+    let mut journal = world.journal.lock();
+    let known = journal.state().find(&connection.cluster, scope).map(|cache| cache.id());
+    let cache = known.unwrap_or_else(|| {
+        journal.append(Record::Opened { cluster: connection.cluster.clone(), scope: scope.clone() })
+    });
+    let (subscribers, health) = Default::default();
+    let (world, connection, scope, synced) = (world.clone(), connection.clone(), scope.clone(), synced.clone());
+    let what = format!("the supervisor of {scope}");
+    let feed = Rc::new(Feed { world, connection, cache, scope, subscribers, health, synced });
+    let shared = feed.clone();
+    (feed, Task(spawn_local(supervise(what, move || KindSupervisor(shared.clone())))))
+}
+
+async fn drain(desk: &Desk, patience: Duration) {
+    for (next, patience) in [(Phase::Draining, bounded(patience)), (Phase::Cancelling, UNWINDING)] {
+        desk.phase.send_modify(|phase| *phase = next.max(*phase));
+        time::timeout(patience, desk.phase.subscribe().wait_for(|phase| *phase == Phase::Stopped)).await.ok();
+    }
+}

@@ -1,0 +1,150 @@
+//! The live end of the journal: it numbers records, folds them into the state, and queues them for the writer.
+
+mod writer;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use decklog_store::{Entry, Outcome, Position, Record, RunId, State};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, timeout, timeout_at},
+};
+pub(crate) use writer::Writer;
+
+use crate::{Host, JournalStatus};
+
+/// How long an action waits for a disk that takes nothing.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How long it waits for a disk that is working through a backlog, such as a large sync.
+const PATIENCE_WITH_PROGRESS: Duration = Duration::from_secs(5);
+/// How long records that nobody waits for are gathered into one block.
+const GATHERING: Duration = Duration::from_millis(20);
+const BATCH_ENTRIES: usize = 1024;
+/// Past this many unwritten records, whoever makes more waits for the writer.
+const BACKLOG_ENTRIES: usize = 8 * BATCH_ENTRIES;
+
+/// One lock orders every record and every read, so that a read's own position says exactly what it saw.
+pub(crate) struct Journal {
+    host: Host,
+    head: Mutex<Head>,
+    has_entries: Notify,
+    is_urgent: Notify,
+    /// The last position that the operating system has. It is also touched for each block on the way there.
+    written: watch::Sender<Position>,
+}
+
+struct Head {
+    state: State,
+    unwritten: Vec<Entry>,
+    status: JournalStatus,
+    open_runs: BTreeSet<RunId>,
+}
+
+/// The journal, held so that no other record or read comes in between.
+pub(crate) struct Locked<'a> {
+    journal: &'a Journal,
+    head: MutexGuard<'a, Head>,
+}
+
+impl Locked<'_> {
+    pub(crate) fn state(&self) -> &State {
+        &self.head.state
+    }
+
+    pub(crate) fn append(&mut self, record: Record) -> Position {
+        let head = &mut *self.head;
+        let position = head.state.position() + 1;
+        match record {
+            Record::RunStarted(_) => drop(head.open_runs.insert(position)),
+            Record::RunEnded { run, .. } => drop(head.open_runs.remove(&run)),
+            _ => {}
+        }
+        let entry = Entry { position, time: self.journal.host.now(), record };
+        head.state.apply(&entry);
+        if head.status == JournalStatus::Recording {
+            head.unwritten.push(entry);
+            match head.unwritten.len() {
+                1 => self.journal.has_entries.notify_one(),
+                BATCH_ENTRIES => self.journal.is_urgent.notify_one(),
+                _ => {}
+            }
+        }
+        position
+    }
+}
+
+impl Journal {
+    pub(crate) fn new(host: Host, state: State, status: JournalStatus) -> Self {
+        let written = watch::Sender::new(state.position());
+        let head = Mutex::new(Head { state, unwritten: Vec::new(), status, open_runs: BTreeSet::new() });
+        Self { host, head, has_entries: Notify::new(), is_urgent: Notify::new(), written }
+    }
+
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        Locked { journal: self, head: self.head.lock() }
+    }
+
+    pub(crate) fn append(&self, record: Record) -> Position {
+        self.lock().append(record)
+    }
+
+    /// The state as of now. Drop it soon: while it lives, each change has to copy what it touches.
+    pub(crate) fn view(&self) -> State {
+        self.head.lock().state.clone()
+    }
+
+    pub(crate) fn status(&self) -> JournalStatus {
+        self.head.lock().status.clone()
+    }
+
+    /// Waits until every record so far would outlive `kill -9`, or else gives up on the disk and opens a gap.
+    pub(crate) async fn flushed(&self) {
+        let target = self.head.lock().state.position();
+        let mut written = self.written.subscribe();
+        let deadline = Instant::now() + PATIENCE_WITH_PROGRESS;
+        while *written.borrow_and_update() < target && self.status() == JournalStatus::Recording {
+            self.is_urgent.notify_one();
+            if timeout_at(deadline.min(Instant::now() + PATIENCE), written.changed()).await.is_err() {
+                self.suspend("the disk is too slow".into());
+            }
+        }
+    }
+
+    /// Bounds the unwritten records.
+    pub(crate) async fn has_room(&self) {
+        if self.head.lock().unwritten.len() > BACKLOG_ENTRIES {
+            self.flushed().await;
+        }
+    }
+
+    /// Ends the record. Runs that are still open, on a blocked thread, can no longer act.
+    pub(crate) fn close(&self) {
+        let mut locked = self.lock();
+        for run in locked.head.open_runs.clone() {
+            locked.append(Record::RunEnded { run, outcome: Outcome::Interrupted });
+        }
+        locked.append(Record::Stopped);
+        locked.head.status = JournalStatus::Closed;
+        self.wake_writer();
+    }
+
+    fn suspend(&self, reason: String) {
+        let mut head = self.head.lock();
+        if head.status == JournalStatus::Recording {
+            head.status = JournalStatus::Gap(reason);
+            self.written.send_modify(|_| {});
+            self.wake_writer();
+        }
+    }
+
+    fn wake_writer(&self) {
+        self.has_entries.notify_one();
+        self.is_urgent.notify_one();
+    }
+
+    async fn needs_writer(&self) {
+        self.has_entries.notified().await;
+        timeout(GATHERING, self.is_urgent.notified()).await.ok();
+    }
+}

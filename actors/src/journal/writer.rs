@@ -1,0 +1,262 @@
+//! The actor that puts records on disk. Whatever can wait long on the disk, it leaves to background jobs.
+
+use std::{io, sync::Arc, time::Duration};
+
+use actix::prelude::*;
+use decklog_store::{
+    Entry, Position, Record, State,
+    journal::{Recovered, Retention, Segment, write_checkpoint},
+    snapshot::Snapshot,
+    storage::Storage,
+};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Journal;
+use crate::JournalStatus;
+
+const SYNC_INTERVAL: Duration = Duration::from_millis(200);
+const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a disk that failed is left alone.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Writer {
+    journal: Arc<Journal>,
+    storage: Arc<dyn Storage>,
+    snapshot: Option<Arc<Mutex<Snapshot>>>,
+    retention: Retention,
+    segment: Option<Segment>,
+    generation: Generation,
+    /// Whether readers cannot make sense of new records until there is a checkpoint.
+    needs_checkpoint: bool,
+    snapshot_at: Instant,
+    retry_at: Instant,
+    /// The reason of the gap that has been logged and is not yet over.
+    reported_gap: Option<String>,
+    is_sync_planned: bool,
+    is_housekeeping: bool,
+}
+
+/// The last checkpoint and what has been appended since.
+#[derive(Clone, Copy)]
+struct Generation {
+    checkpoint_bytes: u64,
+    appended_bytes: u64,
+    began: Instant,
+}
+
+impl Writer {
+    pub(crate) fn new(
+        journal: Arc<Journal>,
+        storage: Arc<dyn Storage>,
+        snapshot: Option<Snapshot>,
+        retention: Retention,
+        recovered: &Recovered,
+    ) -> Self {
+        let now = Instant::now();
+        let Recovered { checkpoint_bytes, appended_bytes, .. } = *recovered;
+        Self {
+            journal,
+            storage,
+            snapshot: snapshot.map(|snapshot| Arc::new(snapshot.into())),
+            retention,
+            segment: None,
+            generation: Generation { checkpoint_bytes, appended_bytes, began: now },
+            needs_checkpoint: recovered.loss.is_some(),
+            snapshot_at: now + SNAPSHOT_INTERVAL,
+            retry_at: now,
+            reported_gap: None,
+            is_sync_planned: false,
+            is_housekeeping: false,
+        }
+    }
+
+    fn write(&mut self, context: &mut Context<Self>) {
+        let now = Instant::now();
+        let Generation { checkpoint_bytes, appended_bytes, began } = self.generation;
+        let is_free = !self.is_housekeeping && now >= self.retry_at;
+        let wants_checkpoint =
+            self.needs_checkpoint || self.retention.wants_checkpoint(checkpoint_bytes, appended_bytes, now - began);
+        let wants_snapshot = self.snapshot.is_some() && now >= self.snapshot_at;
+
+        let mut head = self.journal.head.lock();
+        let (entries, status) = (std::mem::take(&mut head.unwritten), head.status.clone());
+        let cut = (is_free && (wants_checkpoint || wants_snapshot)).then(|| head.state.clone());
+        drop(head);
+
+        let written = self.append(&entries, context);
+        match (status, written, cut) {
+            (JournalStatus::Closed, ..) => self.finish(context),
+            (_, Err(cause), _) => self.fail(&cause),
+            (JournalStatus::Gap(reason), ..) => self.heal(reason, context),
+            (_, Ok(()), Some(state)) => self.keep_house(state, wants_checkpoint, context),
+            (_, Ok(()), None) => {}
+        }
+    }
+
+    fn append(&mut self, entries: &[Entry], context: &mut Context<Self>) -> io::Result<()> {
+        let (Some(first), Some(last)) = (entries.first(), entries.last()) else { return Ok(()) };
+        // Taken, so that nothing is ever appended behind a failed write.
+        let segment =
+            self.segment.take().map_or_else(|| Segment::create(&*self.storage, first.position, first.time), Ok)?;
+        segment.append(entries, |bytes| {
+            self.generation.appended_bytes += bytes;
+            self.journal.written.send_modify(|_| {});
+        })?;
+        self.segment = Some(segment);
+        self.journal.written.send_replace(last.position);
+        self.plan_sync(context);
+        Ok(())
+    }
+
+    fn plan_sync(&mut self, context: &mut Context<Self>) {
+        if std::mem::replace(&mut self.is_sync_planned, true) {
+            return;
+        }
+        context.run_later(SYNC_INTERVAL, |writer, context| {
+            let (segment, covered) = (writer.segment.clone(), *writer.journal.written.borrow());
+            let job = writer.journal.host.clone().blocking(move || segment.map_or(Ok(()), |segment| segment.sync()));
+            context.spawn(job.into_actor(writer).map(move |synced, writer, context| {
+                writer.is_sync_planned = false;
+                match synced {
+                    Some(Err(cause)) => writer.fail(&cause),
+                    _ if *writer.journal.written.borrow() > covered => writer.plan_sync(context),
+                    _ => {}
+                }
+            }));
+        });
+    }
+
+    fn fail(&mut self, cause: &io::Error) {
+        self.segment = None;
+        self.retry_at = Instant::now() + RETRY_INTERVAL;
+        self.journal.suspend(format!("cannot write to {}: {cause}", self.storage));
+        // These would start a segment after the lost records with no gap marked.
+        self.journal.head.lock().unwritten.clear();
+        self.journal.wake_writer();
+    }
+
+    /// Goes back to recording, behind a gap record and a checkpoint. If the disk still fails, the gap goes on.
+    fn heal(&mut self, reason: String, context: &mut Context<Self>) {
+        if self.reported_gap.is_none() {
+            tracing::error!(reason, "the journal has a gap; reconciliation goes on unrecorded");
+        }
+        let reason = self.reported_gap.get_or_insert(reason).clone();
+        if self.is_housekeeping || Instant::now() < self.retry_at {
+            context.run_later(RETRY_INTERVAL, |writer, _| writer.journal.wake_writer());
+            return;
+        }
+        let mut locked = self.journal.lock();
+        if locked.head.status == JournalStatus::Closed {
+            return;
+        }
+        let state = locked.state().clone();
+        locked.head.status = JournalStatus::Recording;
+        locked.append(Record::Gap(reason));
+        let marker = std::mem::take(&mut locked.head.unwritten);
+        drop(locked);
+
+        (self.segment, self.needs_checkpoint) = (None, true);
+        match self.append(&marker, context) {
+            Ok(()) => {
+                tracing::info!("the journal is recording again");
+                self.reported_gap = None;
+                self.start_job(state, true, None, context);
+            }
+            Err(cause) => self.fail(&cause),
+        }
+    }
+
+    /// Stores `state`, which the segment ends with, in the snapshot and perhaps as a checkpoint.
+    fn keep_house(&mut self, state: State, checkpoint: bool, context: &mut Context<Self>) {
+        let finished = self.segment.clone();
+        if checkpoint {
+            match Segment::create(&*self.storage, state.position() + 1, state.time()) {
+                Ok(next) => self.segment = Some(next),
+                Err(cause) => return self.fail(&cause),
+            }
+        }
+        self.start_job(state, checkpoint, finished, context);
+    }
+
+    fn start_job(&mut self, state: State, checkpoint: bool, finished: Option<Segment>, context: &mut Context<Self>) {
+        let (before, now) = (self.generation, Instant::now());
+        if checkpoint {
+            self.generation = Generation { appended_bytes: 0, began: now, ..before };
+        }
+        let snapshot = self.snapshot.clone().filter(|_| now >= self.snapshot_at);
+        if snapshot.is_some() {
+            self.snapshot_at = now + SNAPSHOT_INTERVAL;
+        }
+        let (journal, storage, retention) = (self.journal.clone(), self.storage.clone(), self.retention);
+        let job = move || {
+            finished.map_or(Ok(()), |segment| segment.sync())?;
+            let length = checkpoint.then(|| write_checkpoint(&*storage, &state)).transpose()?;
+            let pinned = journal.head.lock().open_runs.first().copied().unwrap_or(Position::MAX);
+            if checkpoint {
+                retention.enforce(&*storage, pinned, state.time())?;
+            }
+            snapshot.iter().for_each(|snapshot| save(snapshot, &state));
+            io::Result::Ok(length)
+        };
+        self.is_housekeeping = true;
+        context.spawn(self.journal.host.clone().blocking(job).into_actor(self).map(move |done, writer, _| {
+            writer.is_housekeeping = false;
+            match done.unwrap_or_else(|| Err(io::Error::other("the job panicked"))) {
+                Ok(Some(length)) => (writer.generation.checkpoint_bytes, writer.needs_checkpoint) = (length, false),
+                Ok(None) => {}
+                Err(cause) => {
+                    tracing::warn!(%cause, "cannot write a checkpoint; trying again later");
+                    writer.needs_checkpoint |= checkpoint;
+                    writer.retry_at = Instant::now() + 10 * RETRY_INTERVAL;
+                }
+            }
+            writer.journal.wake_writer();
+        }));
+    }
+
+    fn finish(&mut self, context: &mut Context<Self>) {
+        if self.is_housekeeping {
+            return;
+        }
+        let state = self.journal.view();
+        let is_recorded = *self.journal.written.borrow() >= state.position();
+        if self.segment.take().is_some_and(|segment| segment.sync().is_ok()) && is_recorded {
+            self.snapshot.iter().for_each(|snapshot| save(snapshot, &state));
+        }
+        context.stop();
+    }
+}
+
+fn save(snapshot: &Mutex<Snapshot>, state: &State) {
+    if let Err(cause) = snapshot.lock().save(state) {
+        tracing::warn!(%cause, "cannot save the snapshot; a restart will read the journal instead");
+    }
+}
+
+impl Actor for Writer {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.add_stream(futures::stream::unfold(self.journal.clone(), async |journal| {
+            journal.needs_writer().await;
+            Some(((), journal))
+        }));
+    }
+}
+
+impl Writer {
+    /// A writer in place of one that panicked, and may have taken records with it.
+    pub(crate) fn replacement(&self) -> Self {
+        let mut writer = self.clone();
+        writer.fail(&io::Error::other("its writer panicked"));
+        writer
+    }
+}
+
+impl StreamHandler<()> for Writer {
+    fn handle(&mut self, (): (), context: &mut Context<Self>) {
+        self.write(context);
+    }
+}

@@ -1,0 +1,268 @@
+//! Starts an engine, and is the handle to it.
+
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
+
+use decklog_store::{
+    LOCAL, Name, Record, Start,
+    journal::{self, Recovered, Retention},
+    snapshot::Snapshot,
+    storage::{Directory, Storage},
+};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::spawn_local,
+};
+
+use crate::{
+    CacheStatus, Connect, ControllerSpec, Handler, Host, JournalStatus, Recorder, Source, Status,
+    api::Connection,
+    contain::{Task, supervise},
+    hub::{Command, Hub, Overview, Reply},
+    journal::{Journal, Writer},
+    world::World,
+};
+
+/// How long a stop waits for the last records and the snapshot to reach the disk.
+const LAST_WRITE: Duration = Duration::from_secs(8);
+
+/// Why an engine, a controller or a cluster's connection could not be started.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The app is put together wrongly.
+    #[error("{0}")]
+    Misuse(String),
+    /// The kubeconfig gives no usable client.
+    #[error("cannot make a client for the cluster: {0}")]
+    Client(#[from] kube::Error),
+    /// The state directory cannot be used.
+    #[error(transparent)]
+    State(#[from] decklog_store::Error),
+    /// The operating system has no thread to give.
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    /// The engine is no longer running.
+    #[error("the engine has stopped")]
+    Stopped,
+}
+
+/// Where an engine keeps its journal and snapshot.
+#[derive(Clone, Default)]
+pub enum StatePlace {
+    /// It runs in memory and records nothing.
+    #[default]
+    Nowhere,
+    /// A state directory.
+    Directory(PathBuf),
+    /// Any storage, such as a simulation's.
+    Storage(Arc<dyn Storage>),
+}
+
+/// How long an engine waits for things.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// For an API server's answer, or the next part of it. 60 s by default.
+    pub request: Duration,
+    /// For a watch to end, which is how a silent one is noticed. 2 min by default.
+    pub watch: Duration,
+    /// Between audits, which list everything in full. 10 h by default.
+    pub audit: Duration,
+    /// For runs under way to finish when stopping, before they are cancelled. 20 s by default.
+    pub drain: Duration,
+    /// Before a handler that blocks its thread is reported. 5 s by default.
+    pub blocked: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let [request, watch, audit, drain, blocked] = [60, 120, 36_000, 20, 5].map(Duration::from_secs);
+        Self { request, watch, audit, drain, blocked }
+    }
+}
+
+/// Everything that an engine starts with.
+pub struct Setup {
+    /// Its clock, randomness and threads.
+    pub host: Host,
+    /// The way to the local cluster.
+    pub connect: Connect,
+    /// Other clusters, by name.
+    pub clusters: Vec<(Name, Connect)>,
+    /// Where its state is kept.
+    pub state: StatePlace,
+    /// How much history is kept there.
+    pub retention: Retention,
+    /// How long it waits for things.
+    pub timeouts: Timeouts,
+    /// What the journal says about the app.
+    pub start: Start,
+    /// The controllers.
+    pub controllers: Vec<(ControllerSpec, Arc<Handler>)>,
+    /// Caches to keep besides the controllers'.
+    pub sources: Vec<Source>,
+}
+
+/// A running engine. When the last clone is dropped, it stops in the background.
+#[derive(Clone)]
+pub struct Running {
+    world: Arc<World>,
+    commands: mpsc::UnboundedSender<Command>,
+    overview: watch::Receiver<Overview>,
+    /// Closes once the engine has stopped.
+    alive: watch::Receiver<()>,
+}
+
+/// Starts an engine. It returns once the state is loaded, before any cache has been synced.
+pub async fn launch(setup: Setup) -> Result<Running, StartError> {
+    let (reply, replied) = oneshot::channel();
+    setup.host.clone().isolate("decklog", move || serve(setup, reply)).map_err(StartError::Thread)?;
+    replied.await.map_err(|_| StartError::Stopped)?
+}
+
+async fn serve(setup: Setup, reply: oneshot::Sender<Result<Running, StartError>>) {
+    let Setup { host, connect, clusters, state, retention, timeouts, start, controllers, sources } = setup;
+    // The client comes first, so that a bad kubeconfig leaves the disk alone.
+    let opened = Connection::new(LOCAL.into(), connect, timeouts.request).map_err(StartError::from);
+    let opened = opened.and_then(|connection| Ok((connection, open_journal(&host, state, retention)?)));
+    let (connection, (journal, written)) = match opened {
+        Ok(opened) => opened,
+        Err(error) => return drop(reply.send(Err(error))),
+    };
+    journal.append(Record::Started(Arc::new(start)));
+
+    let (errands, mut to_run) = mpsc::unbounded_channel();
+    let connections = std::collections::BTreeMap::from([(LOCAL.into(), connection)]).into();
+    let world =
+        Arc::new(World { host, timeouts, journal: journal.clone(), connections, desks: Default::default(), errands });
+    let _errands = Task(spawn_local(async move {
+        while let Some(errand) = to_run.recv().await {
+            spawn_local(errand);
+        }
+    }));
+
+    let (publish, overview) = watch::channel(Overview::default());
+    let (commands, to_obey) = mpsc::unbounded_channel();
+    let (_alive, alive) = watch::channel(());
+    let mut hub = Hub::new(world.clone(), sources, publish);
+    let joined = clusters.into_iter().try_for_each(|(name, connect)| hub.join(name, connect));
+    let added = joined.and_then(|()| controllers.into_iter().try_for_each(|(spec, handler)| hub.add(spec, handler)));
+    let mut failure = None;
+    match added {
+        Ok(()) => drop(reply.send(Ok(Running { world: world.clone(), commands, overview, alive }))),
+        Err(error) => {
+            drop(commands);
+            failure = Some((reply, error));
+        }
+    }
+    hub.run(to_obey).await;
+
+    journal.close();
+    world.connections.write().clear();
+    if tokio::time::timeout(LAST_WRITE, written).await.is_err() {
+        tracing::error!("the disk did not take the journal's last records in time");
+    }
+    failure.map(|(reply, error)| reply.send(Err(error)));
+}
+
+/// Recovers the state and starts the writer. The receiver resolves once the writer has let go of the storage.
+fn open_journal(
+    host: &Host,
+    place: StatePlace,
+    retention: Retention,
+) -> Result<(Arc<Journal>, oneshot::Receiver<()>), StartError> {
+    let (done, written) = oneshot::channel();
+    let storage = match place {
+        StatePlace::Nowhere => {
+            return Ok((Arc::new(Journal::new(host.clone(), Default::default(), JournalStatus::Off)), written));
+        }
+        StatePlace::Directory(path) => Arc::new(Directory::take(&path)?),
+        StatePlace::Storage(storage) => storage,
+    };
+    let mut snapshot = storage.snapshot_folder().map(Snapshot::new);
+    let mut recovered: Recovered = journal::recover(&storage, snapshot.as_mut())?;
+    let journal = Arc::new(Journal::new(host.clone(), std::mem::take(&mut recovered.state), JournalStatus::Recording));
+    recovered.loss.clone().map(|reason| journal.append(Record::Gap(reason)));
+
+    let shared = journal.clone();
+    let write = move || async move {
+        let original = Writer::new(shared, storage, snapshot, retention, &recovered);
+        let mut first = Some(original.clone());
+        supervise("the journal writer".into(), move || first.take().unwrap_or_else(|| original.replacement())).await;
+        drop(done);
+    };
+    host.isolate("decklog-journal", write).map_err(StartError::Thread)?;
+    Ok((journal, written))
+}
+
+impl Running {
+    /// Waits until every cache of the local cluster, and of clusters asked for by name, has been synced.
+    pub async fn ready(&self) -> Result<(), StartError> {
+        self.overview.clone().wait_for(|overview| overview.is_ready).await.map(drop).map_err(|_| StartError::Stopped)
+    }
+
+    /// How the engine is doing.
+    pub fn status(&self) -> Status {
+        let state = self.world.journal.view();
+        let overview = self.overview.borrow();
+        let caches = overview.caches.iter().flat_map(|(id, health)| {
+            let (cache, health) = (state.cache(*id)?, health.lock());
+            Some(CacheStatus {
+                cluster: cache.cluster().clone(),
+                scope: cache.scope().to_string(),
+                synced: cache.is_confirmed(),
+                watching: health.watching,
+                problem: health.problem.clone(),
+                objects: cache.slots().len(),
+            })
+        });
+        let controllers =
+            self.world.desks.read().values().map(|desk| desk.status(self.world.timeouts.blocked)).collect();
+        Status {
+            caches: caches.collect(),
+            controllers,
+            journal: self.world.journal.status(),
+            position: state.position(),
+        }
+    }
+
+    /// The way for the host service to read, write and enqueue.
+    pub fn recorder(&self) -> Recorder {
+        Recorder::new(self.world.clone(), None)
+    }
+
+    /// Starts another controller.
+    pub async fn add(&self, spec: ControllerSpec, handler: Arc<Handler>) -> Result<(), StartError> {
+        self.command(|reply| Command::Add(spec, handler, reply)).await
+    }
+
+    /// Stops a controller once its runs are over, and with it the watches that only it needed.
+    pub async fn remove(&self, controller: &str) -> Result<(), StartError> {
+        self.command(|reply| Command::Remove(controller.into(), reply)).await
+    }
+
+    /// Adds a cluster, or changes the way to one.
+    pub async fn join(&self, cluster: &str, connect: Connect) -> Result<(), StartError> {
+        self.command(|reply| Command::Join(cluster.into(), connect, reply)).await
+    }
+
+    /// Removes a cluster, with its caches and pending work. Its objects are not taken for deleted.
+    pub async fn leave(&self, cluster: &str) -> Result<(), StartError> {
+        self.command(|reply| Command::Leave(cluster.into(), reply)).await
+    }
+
+    /// Lets runs under way finish, within a bounded time, and releases the state directory.
+    pub async fn stop(&self) {
+        self.commands.send(Command::Stop).ok();
+        self.stopped().await;
+    }
+
+    /// Waits until the engine has stopped.
+    pub async fn stopped(&self) {
+        self.alive.clone().changed().await.ok();
+    }
+
+    async fn command(&self, command: impl FnOnce(Reply) -> Command) -> Result<(), StartError> {
+        let (reply, replied) = oneshot::channel();
+        self.commands.send(command(reply)).ok();
+        replied.await.map_err(|_| StartError::Stopped)?
+    }
+}

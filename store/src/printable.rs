@@ -1,0 +1,24 @@
+use std::fmt::{self, Display, Write};
+
+/// Shows text from a cluster or a handler on one line, with its control characters escaped.
+pub struct Printable<T>(pub T);
+
+impl<T: Display> Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        self.0.to_string().chars().try_for_each(|c| match c.is_control() || reorders_text(c) {
+            true => c.escape_default().fmt(f),
+            false => f.write_char(c),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminal_gets_no_control_characters() {
+        assert_eq!(Printable("é \"a\"\n\x1b[2J\u{9b}").to_string(), r#"é "a"\n\u{1b}[2J\u{9b}"#);
+    }
+}
