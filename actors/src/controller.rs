@@ -73,11 +73,6 @@ impl Clusters {
             Self::Joined | Self::All => None,
         }
     }
-
-    /// Gives a cluster to a key that names none: the one that it came `from`, or else the only one there is.
-    pub fn place(&self, key: Key, from: &str) -> Key {
-        if key.cluster() == LOCAL { key.in_cluster(self.only().unwrap_or(from)) } else { key }
-    }
 }
 
 /// A cache that a controller reads or is triggered by.
@@ -148,6 +143,12 @@ impl ControllerSpec {
     /// The object that a run for this key gets.
     pub fn object<'a>(&self, state: &'a State, key: &Key) -> Option<&'a Arc<Object>> {
         newest(self.own_sources().flat_map(|source| source.cache(state, key.cluster())), key)
+    }
+
+    /// Fits a key that came from elsewhere to the controller's one cluster, and to a kind without namespaces.
+    pub(crate) fn place(&self, key: Key) -> Key {
+        let cluster = self.clusters.only().unwrap_or(key.cluster());
+        if self.kind.is_namespaced() { key.in_cluster(cluster) } else { Key::at(cluster, "", key.name()) }
     }
 
     pub(crate) fn own_sources(&self) -> impl Iterator<Item = &Source> {

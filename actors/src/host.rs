@@ -75,13 +75,15 @@ struct Detached(Option<tokio::runtime::Runtime>);
 
 impl Detached {
     fn block_on(self, future: impl Future<Output = ()>) {
-        self.0.as_ref().map(|runtime| LocalSet::new().block_on(runtime, future));
+        LocalSet::new().block_on(self.0.as_ref().expect("only a drop takes it"), future);
     }
 }
 
 impl Drop for Detached {
     fn drop(&mut self) {
-        self.0.take().map(tokio::runtime::Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -1,1 +1,4 @@
-//! The decklog command and its built-in operators.
+//! The operators that are built into the `decklog` command.
+
+#[path = "../../engine/examples/website.rs"]
+pub mod website;

@@ -25,7 +25,7 @@ pub use error::Error;
 pub use key::{Key, LOCAL};
 pub use kind::{Form, Kind, Scope};
 pub use object::{Object, Version};
-pub use printable::Printable;
+pub use printable::{Printable, with_causes};
 pub use record::{Binding, Entry, Position, Record, Start, Via};
 pub use run::{
     Answer, Call, Delivery, Outcome, PatchKind, Query, Request, Response, RunId, RunStart, Select, Step, Trigger, Verb,

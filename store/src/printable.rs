@@ -1,4 +1,15 @@
-use std::fmt::{self, Display, Write};
+//! Text for people to read.
+
+use std::{
+    error::Error,
+    fmt::{self, Display, Write},
+};
+
+/// An error's message, followed by those of its causes that it does not already quote.
+pub fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string);
+    causes.fold(error.to_string(), |all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") })
+}
 
 /// Shows text from a cluster or a handler on one line, with its control characters escaped.
 pub struct Printable<T>(pub T);

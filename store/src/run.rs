@@ -144,7 +144,7 @@ pub enum Call {
     },
     /// A wait.
     Sleep(Duration),
-    /// A trigger for a key. It has no answer.
+    /// A trigger for a key. It has an answer only if there is no such controller.
     Enqueue {
         /// The controller that is to run.
         controller: Name,

@@ -13,6 +13,7 @@ use decklog_store::{
     Binding, Form, Key, Kind, Name, PatchKind, Request, Response, Scope, Verb,
     journal::MAX_VALUE_BYTES,
     object::{Parsed, ScanError},
+    with_causes,
 };
 use http::{Method, header};
 use http_body_util::{BodyExt, Limited};
@@ -61,11 +62,7 @@ pub(crate) enum ApiError {
 
 impl ApiError {
     pub(super) fn transport(error: &(dyn Error + 'static)) -> Self {
-        let mut causes = std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string);
-        let first = causes.next().unwrap_or_default();
-        Self::Transport(
-            causes.fold(first, |all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") }),
-        )
+        Self::Transport(with_causes(error))
     }
 
     pub(crate) fn refused(Response { status, retry_after, body }: &Response) -> Self {

@@ -96,7 +96,7 @@ impl Page {
                 Some(b"items") => match scanner.enter(b'[') {
                     Ok(()) => return Ok(Place::Items),
                     // An empty list of metadata has `null` here.
-                    Err(_) => drop(scanner.value()?),
+                    Err(_) => scanner.skip()?,
                 },
                 Some(b"metadata") => {
                     scanner.enter(b'{')?;
@@ -104,11 +104,11 @@ impl Page {
                         match name {
                             b"resourceVersion" => self.version = scanner.text()?.into(),
                             b"continue" => self.token = scanner.text()?.into(),
-                            _ => drop(scanner.value()?),
+                            _ => scanner.skip()?,
                         }
                     }
                 }
-                Some(_) => drop(scanner.value()?),
+                Some(_) => scanner.skip()?,
             },
         }
         Ok(Place::Members)

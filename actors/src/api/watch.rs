@@ -110,7 +110,7 @@ fn parse(line: &[u8]) -> Result<Event<'_>, ApiError> {
                 break;
             }
             b"object" => object = scanner.raw()?,
-            _ => drop(scanner.value()?),
+            _ => scanner.skip()?,
         }
     }
     match kind {

@@ -137,11 +137,8 @@ impl Desk {
             tracing::error!(controller, panic, "a predicate or map function panicked on {kind} {changed}");
             keys.extend(source.is_own.then(|| changed.clone()));
         }
-        if source.is_own {
-            keys
-        } else {
-            keys.into_iter().map(|key| self.spec.clusters.place(key, changed.cluster())).collect()
-        }
+        let near_change = |key: Key| if key.cluster() == LOCAL { key.in_cluster(changed.cluster()) } else { key };
+        if source.is_own { keys } else { keys.into_iter().map(|key| self.spec.place(near_change(key))).collect() }
     }
 
     /// Takes in a change that the journal has at `position`, with the keys that it was routed to.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::damper::Write;
-use crate::{Clusters, JournalStatus, host::bounded, world::World};
+use crate::{JournalStatus, host::bounded, world::World};
 
 /// Takes the steps of one run, or of the host service.
 pub struct Recorder {
@@ -66,16 +66,15 @@ impl Recorder {
         self.step(Step::Answer { call, answer: Answer::Woke });
     }
 
-    /// The clusters that a controller runs for, if there is one of this name.
-    pub fn clusters_of(&self, controller: &str) -> Option<Clusters> {
-        self.world.desks.read().get(controller).map(|desk| desk.spec.clusters.clone())
-    }
-
-    /// Triggers a key of a controller.
-    pub fn enqueue(&self, controller: Name, key: Key, after: Duration) {
+    /// Triggers a key of a controller. False if no controller has that name.
+    pub fn enqueue(&self, controller: Name, key: Key, after: Duration) -> bool {
         let desk = self.world.desks.read().get(&controller).cloned();
-        let position = self.step(Step::Call(Call::Enqueue { controller, key: key.clone(), after }));
-        desk.inspect(|desk| desk.enqueue(&self.world, &key, after, position));
+        let call = self.step(Step::Call(Call::Enqueue { controller, key: key.clone(), after }));
+        match &desk {
+            Some(desk) => desk.enqueue(&self.world, &desk.spec.place(key), after, call),
+            None => drop(self.step(Step::Answer { call, answer: Answer::Lost("no such controller".into()) })),
+        }
+        desk.is_some()
     }
 
     /// Sends a request to an API server.

@@ -1,5 +1,6 @@
 //! The programs under test. Each runs in a process of its own, as `decklog-benches contend`.
 
+mod engine;
 mod kube_runtime;
 
 use std::{io, path::PathBuf, process, thread};
@@ -11,8 +12,10 @@ use crate::tally;
 
 pub(crate) const CONCURRENCY: u16 = 16;
 
-pub(crate) const CONTENDERS: &[Contender] =
-    &[Contender { name: "kube-runtime", side: Side::Peer, run: |job| Box::pin(kube_runtime::run(job)) }];
+pub(crate) const CONTENDERS: &[Contender] = &[
+    Contender { name: "decklog", side: Side::Ours, run: |job| Box::pin(engine::run(job)) },
+    Contender { name: "kube-runtime", side: Side::Peer, run: |job| Box::pin(kube_runtime::run(job)) },
+];
 
 pub(crate) struct Contender {
     pub(crate) name: &'static str,

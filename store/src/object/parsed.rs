@@ -106,7 +106,7 @@ impl<'a> Parsed<'a> {
                     }
                     self.managed_fields = Some(member..end);
                 }
-                _ => drop(scanner.value()?),
+                _ => scanner.skip()?,
             }
             member = scanner.offset();
         }

@@ -74,6 +74,11 @@ impl<'a> Scanner<'a> {
         Ok(start..self.at)
     }
 
+    /// Passes one value.
+    pub fn skip(&mut self) -> Result<(), ScanError> {
+        self.value().map(|_| ())
+    }
+
     /// Passes one value and gives its JSON.
     pub fn raw(&mut self) -> Result<&'a [u8], ScanError> {
         Ok(&self.json[self.value()?])

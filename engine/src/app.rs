@@ -1,0 +1,161 @@
+use std::sync::Arc;
+
+use decklog_actors::{Connect, Setup, StartError};
+use decklog_store::{Kind, Start, withhold};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use serde::Serialize;
+
+use crate::{
+    Controller, Engine, Object, Options, Result, Watch,
+    controller::{Declared, Draft, Plan, Shared, WatchDraft},
+    decode::Decoder,
+    services::Services,
+};
+
+/// A set of controllers and the services that they use.
+///
+/// Build it in a function of its configuration alone, with no cluster or credentials at hand. Replay calls that
+/// function again with the configuration in the journal.
+#[must_use]
+pub struct App {
+    name: String,
+    version: String,
+    config: serde_json::Result<String>,
+    controllers: Vec<Draft>,
+    caches: Vec<WatchDraft>,
+    sensitive: Vec<Kind>,
+    services: Services,
+    crds: Vec<CustomResourceDefinition>,
+}
+
+/// An app with its scopes settled.
+pub(crate) struct Assembly {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) controllers: Vec<Plan>,
+    /// What the host service may use: all that the app and its controllers declare.
+    pub(crate) host: Arc<Declared>,
+    caches: Vec<decklog_actors::Source>,
+}
+
+impl App {
+    /// An app with no controllers yet. The journal keeps its name and `config`, less any
+    /// [`Sensitive`](crate::Sensitive) values.
+    pub fn new(name: &str, config: &impl Serialize) -> Self {
+        let (version, controllers, caches, sensitive, services, crds) = Default::default();
+        Self {
+            name: name.into(),
+            version,
+            config: serde_json::to_string(config),
+            controllers,
+            caches,
+            sensitive,
+            services,
+            crds,
+        }
+    }
+
+    /// The version that the journal notes at each start.
+    pub fn version(self, version: &str) -> Self {
+        Self { version: version.into(), ..self }
+    }
+
+    /// Adds a controller.
+    pub fn controller<K: Object>(mut self, controller: Controller<K>) -> Self {
+        self.controllers.push(controller.draft);
+        self
+    }
+
+    /// Adds the client of an outside system, in place of any of the same type.
+    ///
+    /// It is built when an [effect](crate::Context::effect) first needs it, and so never in replay.
+    pub fn service<S, F>(mut self, build: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        S: Send + Sync + 'static,
+        F: Future<Output = Result<S>> + Send + 'static,
+    {
+        self.services.insert(build);
+        self
+    }
+
+    /// Keeps and journals a cache that no controller needs, for the host service to read.
+    pub fn cache<K: Object>(mut self, watch: Watch<K>) -> Self {
+        self.caches.push(watch.draft);
+        self
+    }
+
+    /// Withholds all but the metadata of a kind from the journal, as is always done for Secrets.
+    pub fn sensitive(mut self, kind: Kind) -> Self {
+        self.sensitive.push(kind);
+        self
+    }
+
+    /// Names a custom resource that the app defines, for the `crds` command to print.
+    pub fn crd<K: CustomResourceExt>(mut self) -> Self {
+        self.crds.push(K::crd());
+        self
+    }
+
+    /// The app's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The custom resources that the app defines.
+    pub fn crds(&self) -> &[CustomResourceDefinition] {
+        &self.crds
+    }
+
+    /// Starts the engine on threads of its own, given a `kube::Config` or a [ready-made client](Connect::Client).
+    ///
+    /// It returns before the caches are synced; see [`Engine::ready`].
+    pub async fn start(self, connect: impl Into<Connect>, options: Options) -> Result<Engine, StartError> {
+        let Options { host, state, retention, timeouts, namespaces, labels, clusters } = options;
+        let unrecordable =
+            |error| StartError::Misuse(format!("the configuration of {} cannot be recorded: {error}", self.name));
+        let start = Start {
+            app: self.name.clone(),
+            version: self.version.clone(),
+            config: withhold::sensitive_values(self.config.as_ref().map_err(unrecordable)?),
+            namespaces,
+            labels: labels.parse().map_err(|error| StartError::Misuse(format!("{error}")))?,
+        };
+        let Assembly { shared, controllers, host: declared, caches } = self.assemble(&start, false)?;
+        let controllers = controllers.into_iter().map(Plan::live).collect();
+        let setup = Setup {
+            host,
+            connect: connect.into(),
+            clusters,
+            state,
+            retention,
+            timeouts,
+            start,
+            controllers,
+            sources: caches,
+        };
+        Ok(Engine::new(decklog_actors::launch(setup).await?, shared, declared))
+    }
+
+    pub(crate) fn assemble(self, start: &Start, is_replay: bool) -> Result<Assembly, StartError> {
+        let Self { services, sensitive, .. } = self;
+        let shared = Arc::new(Shared { start: start.clone(), sensitive, services, decoder: Decoder::new(is_replay) });
+        let mut controllers: Vec<Plan> = Vec::new();
+        for draft in self.controllers {
+            let plan = draft.plan(&shared)?;
+            if controllers.iter().any(|other| other.spec.name == plan.spec.name) {
+                return Err(StartError::Misuse(format!(
+                    "two controllers are named {:?}; give each its own name",
+                    plan.spec.name
+                )));
+            }
+            controllers.push(plan);
+        }
+        let mut host = Declared::new(self.name.as_str().into(), None, shared.clone());
+        let mut caches = Vec::new();
+        for watch in &self.caches {
+            caches.extend(watch.declare(&mut host, false, &Default::default())?);
+        }
+        controllers.iter().for_each(|plan| host.include(&plan.declared));
+        Ok(Assembly { shared, controllers, host: Arc::new(host), caches })
+    }
+}

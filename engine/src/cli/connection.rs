@@ -1,0 +1,32 @@
+//! Finds the cluster, as kubectl does.
+
+use std::{env, path::PathBuf};
+
+use anyhow::Context;
+use clap::Args;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+#[derive(Args)]
+pub(super) struct ConnectionFlags {
+    /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the Pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl ConnectionFlags {
+    pub(super) async fn config(&self) -> anyhow::Result<kube::Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        if let Some(path) = &self.kubeconfig {
+            let read = async { kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
+            return read.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()));
+        }
+        // Someone who asked for a certain cluster must not get whichever one the process happens to run in.
+        if self.context.is_some() || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty()) {
+            return kube::Config::from_kubeconfig(&options).await.context("cannot use the kubeconfig");
+        }
+        kube::Config::infer().await.context("found no cluster; pass --kubeconfig")
+    }
+}

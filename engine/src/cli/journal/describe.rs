@@ -1,0 +1,223 @@
+//! A record as a line for people, and as JSON with all that it holds.
+
+use std::fmt;
+
+use decklog_store::{
+    Answer, CacheId, Call, Delivery, Entry, Key, Object, Outcome, Query, Record, RunStart, Select, State, Step,
+    Trigger, Via, cache::Overlay,
+};
+use serde_json::{Value, json};
+
+pub(super) struct Description<'a> {
+    entry: &'a Entry,
+    /// The state once the entry is applied.
+    state: &'a State,
+}
+
+impl<'a> Description<'a> {
+    pub(super) fn of(entry: &'a Entry, state: &'a State) -> Self {
+        Self { entry, state }
+    }
+
+    pub(super) fn json(&self) -> Value {
+        let (name, text) = self.summary();
+        let head = json!({"position": self.entry.position, "time": self.entry.time, "record": name, "text": text});
+        merge(head, self.details())
+    }
+
+    fn summary(&self) -> (&'static str, String) {
+        let by_sync = |via: &Via| if *via == Via::Sync { ", found by a sync" } else { "" };
+        match &self.entry.record {
+            Record::Started(start) => ("started", format!("{} {}", start.app, start.version).trim_end().into()),
+            Record::Stopped => ("stopped", String::new()),
+            Record::Gap(reason) => ("gap", reason.clone()),
+            Record::Checkpoint => ("checkpoint", String::new()),
+            Record::Joined(cluster) => ("joined", format!("cluster {cluster}")),
+            Record::Left(cluster) => ("left", format!("cluster {cluster}")),
+            Record::Opened { .. } => ("opened", self.cache(self.entry.position)),
+            Record::Closed(cache) => ("closed", format!("the cache opened at #{cache}")),
+            Record::Trained { cache, .. } => ("trained", format!("a dictionary for {}", self.cache(*cache))),
+            Record::Changed { cache, object, via } => {
+                ("changed", format!("{} {object:?}{}", self.kind(*cache), by_sync(via)))
+            }
+            Record::Removed { cache, object, via } => {
+                ("removed", format!("{} {}{}", self.kind(*cache), object.key(), by_sync(via)))
+            }
+            Record::Synced { cache, version, .. } => ("synced", format!("{} at {version}", self.cache(*cache))),
+            Record::Overlaid { cache, key, overlay } => {
+                let state = if let Overlay::Present(object) = overlay {
+                    format!("at {}", object.version().0)
+                } else {
+                    "is gone".into()
+                };
+                ("overlaid", format!("{} {key} {state}", self.kind(*cache)))
+            }
+            Record::Scheduled { controller, key, schedule } => {
+                let due = schedule.requeue_at.into_iter().chain(schedule.enqueued_at).min();
+                let due = due.map_or("nothing".into(), |due| format!("{due:.3}"));
+                ("scheduled", format!("{controller} {key} for {due}, failures: {}", schedule.failures))
+            }
+            Record::Owed { controller, deletion } => {
+                ("owed", format!("{controller} the deletion of {}", deletion.last.key()))
+            }
+            Record::Settled { controller, key, .. } => ("settled", format!("{controller} the deletion of {key}")),
+            Record::RunStarted(start) => {
+                let triggers: Vec<_> = start.triggers.iter().map(Trigger::to_string).collect();
+                (
+                    "run",
+                    format!("{} {} {}, triggered by {}", start.controller, start.kind, start.key, triggers.join(", ")),
+                )
+            }
+            Record::Step { run, step } => {
+                let (name, text) = step_summary(step);
+                (name, format!("{}: {text}", run.map_or("host".into(), |run| format!("run {run}"))))
+            }
+            Record::RunEnded { run, outcome } => ("outcome", format!("run {run}: {outcome}")),
+        }
+    }
+
+    fn details(&self) -> Value {
+        let target = |cache: &CacheId, key| merge(json!({"kind": self.kind(*cache)}), key_json(key));
+        match &self.entry.record {
+            Record::Started(start) => {
+                json!({"app": start.app, "version": start.version, "config": parsed(start.config.as_bytes())})
+            }
+            Record::Changed { cache, object, via } | Record::Removed { cache, object, via } => merge(
+                target(cache, object.key()),
+                json!({"via": format!("{via:?}").to_lowercase(), "object": object_json(object)}),
+            ),
+            Record::Overlaid { cache, key, overlay: Overlay::Present(object) } => {
+                merge(target(cache, key), json!({"object": object_json(object)}))
+            }
+            Record::Overlaid { cache, key, .. } => target(cache, key),
+            Record::Owed { controller, deletion } => {
+                json!({"controller": controller, "object": object_json(&deletion.last)})
+            }
+            Record::RunStarted(start) => merge(json!({"run": self.entry.position}), run_json(start)),
+            Record::Step { run, step } => merge(json!({"run": run}), step_json(step)),
+            Record::RunEnded { run, outcome } => json!({"run": run, "outcome": outcome_name(outcome)}),
+            _ => Value::Null,
+        }
+    }
+
+    fn kind(&self, cache: CacheId) -> &str {
+        self.state.cache(cache).map_or("(unknown kind)", |cache| cache.scope().kind.name())
+    }
+
+    fn cache(&self, cache: CacheId) -> String {
+        match self.state.cache(cache) {
+            Some(cache) if cache.cluster().is_empty() => cache.scope().to_string(),
+            Some(cache) => format!("{} of cluster {}", cache.scope(), cache.cluster()),
+            None => "(unknown cache)".into(),
+        }
+    }
+}
+
+impl fmt::Display for Description<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, text) = self.summary();
+        write!(f, "{:>7}  {:.3}  {name:<9}  {text}", self.entry.position, self.entry.time)
+    }
+}
+
+fn step_summary(step: &Step) -> (&'static str, String) {
+    match step {
+        Step::Read(Query::Clusters) => ("read", "the clusters".into()),
+        Step::Read(Query::Objects { kind, select, .. }) => match select {
+            Select::Key(key) => ("read", format!("{kind} {key}")),
+            Select::List { namespace, labels } => (
+                "read",
+                format!("{kind} in {} {labels}", namespace.as_deref().unwrap_or("all namespaces")).trim_end().into(),
+            ),
+            Select::Index { name, value } => ("read", format!("{kind} by {name} = {value}")),
+        },
+        Step::Found(keys) => ("found", format!("{keys:?}")),
+        Step::Clock(time) => ("clock", time.to_string()),
+        Step::Random(number) => ("random", number.to_string()),
+        Step::Call(call @ Call::Request(_)) => ("request", call.to_string()),
+        Step::Call(Call::Effect { name, .. }) => ("effect", name.clone()),
+        Step::Call(Call::Sleep(duration)) => ("sleep", format!("{duration:?}")),
+        Step::Call(Call::Enqueue { controller, key, after }) => {
+            ("enqueue", format!("{controller} {key} after {after:?}"))
+        }
+        Step::Answer { call, answer } => {
+            let text = match answer {
+                Answer::Response(response) => format!("got {}", response.status),
+                Answer::Returned(_) => "returned".into(),
+                Answer::Failed(error) => format!("failed: {error}"),
+                Answer::Woke => "woke".into(),
+                Answer::Lost(reason) => format!("got no answer: {reason}"),
+            };
+            ("answer", format!("#{call} {text}"))
+        }
+    }
+}
+
+fn step_json(step: &Step) -> Value {
+    match step {
+        Step::Call(Call::Request(request)) => {
+            let parameters: Value = request.parameters.iter().cloned().collect();
+            let what = json!({"verb": request.verb.to_string(), "kind": request.kind.name(), "subresource": request.subresource});
+            merge(
+                merge(what, key_json(&request.key)),
+                json!({"parameters": parameters, "body": parsed(request.body.as_bytes())}),
+            )
+        }
+        Step::Call(Call::Effect { name, input }) => json!({"name": name, "input": parsed(input.as_bytes())}),
+        Step::Answer { call, answer } => merge(
+            json!({"call": call}),
+            match answer {
+                Answer::Response(response) => {
+                    json!({"status": response.status, "body": parsed(response.body.as_bytes())})
+                }
+                Answer::Returned(output) => json!({"output": parsed(output.as_bytes())}),
+                Answer::Failed(error) => json!({"error": parsed(error.as_bytes())}),
+                Answer::Woke | Answer::Lost(_) => Value::Null,
+            },
+        ),
+        _ => Value::Null,
+    }
+}
+
+fn run_json(RunStart { controller, kind, key, triggers, delivery }: &RunStart) -> Value {
+    let triggers: Vec<_> = triggers.iter().map(Trigger::to_string).collect();
+    let event = delivery.as_ref().map(|delivery| match delivery {
+        Delivery::Created(new) => json!({"new": object_json(new)}),
+        Delivery::Updated { old, new } => json!({"old": object_json(old), "new": object_json(new)}),
+        Delivery::Deleted(deletion) => json!({"old": object_json(&deletion.last)}),
+    });
+    merge(json!({"controller": controller, "kind": kind.name(), "triggers": triggers, "event": event}), key_json(key))
+}
+
+fn outcome_name(outcome: &Outcome) -> &'static str {
+    match outcome {
+        Outcome::Done => "done",
+        Outcome::Requeue(_) => "requeue",
+        Outcome::Failed(_) => "failed",
+        Outcome::Terminal(_) => "terminal",
+        Outcome::Panicked(_) => "panicked",
+        Outcome::TimedOut => "timed-out",
+        Outcome::Interrupted => "interrupted",
+    }
+}
+
+fn key_json(key: &Key) -> Value {
+    json!({"cluster": key.cluster(), "namespace": key.namespace(), "name": key.name()})
+}
+
+pub(super) fn object_json(object: &Object) -> Value {
+    parsed(&object.stored_json())
+}
+
+/// What is not JSON, such as a proxy's error page, stays text.
+fn parsed(json: &[u8]) -> Value {
+    serde_json::from_slice(json)
+        .unwrap_or_else(|_| if json.is_empty() { Value::Null } else { String::from_utf8_lossy(json).into() })
+}
+
+fn merge(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(members), Value::Object(more)) = (&mut object, more) {
+        members.extend(more);
+    }
+    object
+}

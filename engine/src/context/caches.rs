@@ -1,0 +1,269 @@
+//! Cache reads.
+
+use std::{cmp::Reverse, ops::Deref, sync::Arc};
+
+use decklog_actors::{Source, newest};
+use decklog_store::{Cache, Form, Key, Kind, LOCAL, Object as Stored, Printable, Query, Select, Selector, State};
+
+use super::{Door, Locate};
+use crate::{Error, Object, Result, controller::Declared, decode::Decoder, object::Typing};
+
+/// Reads the caches that a controller declared. A [`Context`](super::Context) has all of these methods.
+///
+/// A read shows every write that this engine has had an answer to, however far the watch lags.
+#[derive(Clone)]
+pub struct Caches {
+    pub(super) declared: Arc<Declared>,
+    sight: Sight,
+    /// Gives the cluster, and the namespace of a bare name.
+    pub(super) home: Key,
+    /// What `DynamicObject` stands for.
+    dynamic: Option<Kind>,
+}
+
+#[derive(Clone)]
+enum Sight {
+    Through(Door),
+    AsOf(Box<State>),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the cache of {0} has not been synced, so nothing is known of its objects")]
+struct Unsynced(String);
+
+/// The objects that a query found, in order of namespace and name.
+///
+/// One that does not decode is logged and left out, so that it holds up no other. Where leaving one out would do
+/// harm, as when deleting whatever is not listed, use [`complete`](Self::complete).
+#[derive(Debug)]
+pub struct Listed<K> {
+    objects: Vec<Arc<K>>,
+    undecodable: Option<Error>,
+}
+
+impl Caches {
+    pub(super) fn through(declared: Arc<Declared>, door: Door, home: Key) -> Self {
+        Self { declared, sight: Sight::Through(door), home, dynamic: None }
+    }
+
+    pub(crate) fn as_of(declared: Arc<Declared>, state: State, home: Key) -> Self {
+        Self { declared, sight: Sight::AsOf(Box::new(state)), home, dynamic: None }
+    }
+
+    /// The same caches in another cluster. The local one is [`LOCAL`].
+    pub fn cluster(&self, name: &str) -> Self {
+        Self { home: self.home.in_cluster(name), ..self.clone() }
+    }
+
+    /// The same caches, with `DynamicObject` standing for this kind.
+    pub fn dynamic(&self, kind: &Kind) -> Self {
+        Self { dynamic: Some(kind.clone()), ..self.clone() }
+    }
+
+    /// The names of the clusters that have joined, in order. The local one is not among them.
+    pub fn clusters(&self) -> Vec<String> {
+        self.state(|| Query::Clusters).joined().map(|name| name.to_string()).collect()
+    }
+
+    /// One object.
+    pub fn get<K: Object>(&self, name: impl Locate) -> Result<Option<Arc<K>>> {
+        let kind = self.cached_kind::<K>()?;
+        let key = self.key_in(kind, &name);
+        let state = self.query(kind, key.cluster(), || Select::Key(key.clone()));
+        let caches = self.caches::<K>(&state, kind, key.cluster(), Some(key.namespace()))?;
+        newest(caches, &key).map(|object| self.decode(kind, object)).transpose()
+    }
+
+    /// Every cached object of a kind, in all namespaces.
+    pub fn list<K: Object>(&self) -> Result<Listed<K>> {
+        self.select(None, "")
+    }
+
+    /// The objects in one namespace, or in all, that match a label selector such as `app=web`.
+    pub fn select<K: Object>(&self, namespace: Option<&str>, labels: &str) -> Result<Listed<K>> {
+        let (kind, cluster) = (self.cached_kind::<K>()?, self.home.cluster());
+        let (namespace, labels) = (namespace.filter(|_| kind.is_namespaced()), labels.parse::<Selector>()?);
+        let state =
+            self.query(kind, cluster, || Select::List { namespace: namespace.map(Into::into), labels: labels.clone() });
+        let caches = self.caches::<K>(&state, kind, cluster, namespace)?;
+        let found = caches
+            .iter()
+            .flat_map(|cache| cache.list(namespace))
+            .filter(|object| labels.matches(|key| object.label(key)));
+        Ok(self.decode_all(kind, merged(found.cloned().collect(), &caches)))
+    }
+
+    /// The objects that an [index](crate::Watch::index) files under a value.
+    pub fn index<K: Object>(&self, name: &str, value: &str) -> Result<Listed<K>> {
+        let (kind, cluster) = (self.cached_kind::<K>()?, self.home.cluster());
+        let index = self.declared.indexes.iter().find(|index| index.kind == *kind && index.name == name);
+        let unknown =
+            || format!("{} has no index named {name:?} on {kind}; declare it with `Watch::index`", self.declared.name);
+        let index = index.ok_or_else(unknown)?;
+        let state = self.query(kind, cluster, || Select::Index { name: name.into(), value: value.into() });
+        let caches = self.caches::<K>(&state, kind, cluster, None)?;
+        let found = merged(caches.iter().flat_map(|cache| index.find(&state, cache, value)).collect(), &caches);
+        match &self.sight {
+            Sight::Through(Door::Live(recorder)) => {
+                recorder.found(|| found.iter().map(|object| object.key().clone()).collect())
+            }
+            Sight::Through(Door::Replay(tape)) if kind.is_sensitive() => tape.note_placeholders(),
+            _ => {}
+        }
+        Ok(self.decode_all(kind, found))
+    }
+
+    pub(crate) fn decoder(&self) -> &Decoder {
+        &self.declared.shared.decoder
+    }
+
+    pub(crate) fn is_unsynced(error: &Error) -> bool {
+        error.downcast_ref::<Unsynced>().is_some()
+    }
+
+    /// The declared kind that `K` stands for. A dynamic object may say that itself, as `(apiVersion, kind)`.
+    pub(super) fn kind<K: Object>(&self, own_type: Option<(&str, &str)>, remedy: &str) -> Result<&Kind> {
+        let typed = K::DynamicType::STATIC;
+        let typed = typed.as_ref().map(|typed| (K::api_version(typed), K::kind(typed)));
+        let dynamic = self.dynamic.as_ref().map(|kind| (kind.api_version(), kind.name()));
+        let named = typed.as_ref().map(|(api_version, name)| (&**api_version, &**name)).or(own_type).or(dynamic);
+        let (api_version, name) = named.ok_or("say which kind a DynamicObject stands for, with `cx.dynamic(&kind)`")?;
+        let declared =
+            self.declared.access.keys().find(|kind| kind.name() == name && kind.api_version() == api_version);
+        declared.ok_or_else(|| self.undeclared(name, remedy))
+    }
+
+    pub(super) fn undeclared(&self, kind: &str, remedy: &str) -> Error {
+        format!(
+            "{} has not declared this use of {kind}; add `.{remedy}::<{kind}>()` to the controller",
+            self.declared.name
+        )
+        .into()
+    }
+
+    pub(super) fn key_in(&self, kind: &Kind, name: &impl Locate) -> Key {
+        let key = name.locate(&self.home);
+        if kind.is_namespaced() || key.namespace().is_empty() { key } else { Key::at(key.cluster(), "", key.name()) }
+    }
+
+    /// Tells a replay that the run has seen an object with placeholders.
+    pub(super) fn note(&self, object: &Stored) {
+        if let Sight::Through(Door::Replay(tape)) = &self.sight
+            && object.has_placeholders()
+        {
+            tape.note_placeholders();
+        }
+    }
+
+    fn cached_kind<K: Object>(&self) -> Result<&Kind> {
+        let kind = self.kind::<K>(None, "reads")?;
+        self.sources::<K>(kind).next().map(|_| kind).ok_or_else(|| self.undeclared(kind.name(), "reads"))
+    }
+
+    fn sources<'a, K: Object>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a Source> {
+        let has_enough = |source: &Source| source.scope.form != Form::Metadata || K::metadata_api();
+        self.declared.sources.iter().filter(move |source| source.scope.kind == *kind && has_enough(source))
+    }
+
+    /// The caches that answer a query. What is outside them, or not yet synced, is an error and never just empty.
+    fn caches<'a, K: Object>(
+        &self,
+        state: &'a State,
+        kind: &Kind,
+        cluster: &str,
+        namespace: Option<&str>,
+    ) -> Result<Vec<&'a Cache>> {
+        let place = || {
+            let namespace = namespace
+                .filter(|namespace| !namespace.is_empty())
+                .map(|namespace| format!(" in the namespace {namespace:?}"));
+            let cluster = (cluster != LOCAL).then(|| format!(" in the cluster {cluster:?}"));
+            format!("{kind}{}{}", namespace.unwrap_or_default(), cluster.unwrap_or_default())
+        };
+        if kind.is_namespaced() && namespace == Some("") {
+            return Err(
+                format!("{kind} is namespaced and this run has no namespace; name it as (namespace, name)").into()
+            );
+        }
+        let covers = |source: &&Source| {
+            source.clusters.includes(cluster) && namespace.is_none_or(|name| source.scope.covers(name))
+        };
+        let confirmed = |source: &Source| source.cache(state, cluster).filter(|cache| cache.is_confirmed());
+        match self.sources::<K>(kind).filter(covers).map(confirmed).collect::<Option<Vec<_>>>() {
+            Some(caches) if caches.is_empty() => {
+                Err(format!("{} does not watch {}; widen the watch, or use `fetch`", self.declared.name, place())
+                    .into())
+            }
+            Some(caches) => Ok(caches),
+            None => {
+                if let Sight::Through(Door::Replay(tape)) = &self.sight {
+                    tape.note_unknown_cache();
+                }
+                Err(Unsynced(place()).into())
+            }
+        }
+    }
+
+    fn query(&self, kind: &Kind, cluster: &str, select: impl FnOnce() -> Select) -> State {
+        self.state(|| Query::Objects { kind: kind.clone(), cluster: cluster.into(), select: select() })
+    }
+
+    fn state(&self, query: impl FnOnce() -> Query) -> State {
+        match &self.sight {
+            Sight::Through(door) => door.read(query),
+            Sight::AsOf(state) => (**state).clone(),
+        }
+    }
+
+    fn decode<K: Object>(&self, kind: &Kind, object: &Arc<Stored>) -> Result<Arc<K>> {
+        self.note(object);
+        self.decoder().shared(kind, object)
+    }
+
+    fn decode_all<K: Object>(&self, kind: &Kind, found: Vec<Arc<Stored>>) -> Listed<K> {
+        let mut listed = Listed { objects: Vec::with_capacity(found.len()), undecodable: None };
+        for object in &found {
+            match self.decode(kind, object) {
+                Ok(object) => listed.objects.push(object),
+                Err(error) => {
+                    tracing::warn!("left out of a list: {}", Printable(&error));
+                    listed.undecodable.get_or_insert(error);
+                }
+            }
+        }
+        listed
+    }
+}
+
+/// One state of each key, the newest, when scopes overlap.
+fn merged(mut found: Vec<Arc<Stored>>, caches: &[&Cache]) -> Vec<Arc<Stored>> {
+    if caches.len() > 1 {
+        found.sort_by(|a, b| (a.key(), Reverse(a.version())).cmp(&(b.key(), Reverse(b.version()))));
+        found.dedup_by(|a, b| a.key() == b.key());
+    }
+    found
+}
+
+impl<K> Listed<K> {
+    /// The objects, or an error if any was left out.
+    pub fn complete(self) -> Result<Vec<Arc<K>>> {
+        self.undecodable.map_or(Ok(self.objects), Err)
+    }
+}
+
+impl<K> Deref for Listed<K> {
+    type Target = [Arc<K>];
+
+    fn deref(&self) -> &[Arc<K>] {
+        &self.objects
+    }
+}
+
+impl<K> IntoIterator for Listed<K> {
+    type Item = Arc<K>;
+    type IntoIter = std::vec::IntoIter<Arc<K>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.objects.into_iter()
+    }
+}

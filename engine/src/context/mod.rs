@@ -1,0 +1,127 @@
+//! A handler's only door to the world.
+
+mod caches;
+mod door;
+mod effect;
+mod event;
+mod locate;
+mod requests;
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+pub use caches::{Caches, Listed};
+use decklog_store::{Key, Kind, Object as Stored};
+pub(crate) use door::Door;
+pub use effect::EffectError;
+pub use event::EventType;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+pub use locate::Locate;
+
+use crate::{Object, Result, controller::Declared};
+
+/// Everything that a handler may learn or do. Each step through it is journaled, which is what makes a run replayable.
+///
+/// It reads [caches](Caches), sends requests to the API server, tells the time, and calls anything else as an
+/// [`effect`](Self::effect).
+#[derive(Clone)]
+pub struct Context {
+    caches: Caches,
+    door: Door,
+    /// The object that the run is for.
+    object: Option<Arc<Stored>>,
+    is_dry_run: bool,
+}
+
+impl Context {
+    pub(crate) fn new(declared: Arc<Declared>, door: Door, key: Key, object: Option<Arc<Stored>>) -> Self {
+        Self { caches: Caches::through(declared, door.clone(), key), door, object, is_dry_run: false }
+    }
+
+    /// The key that the run is for, in the context's cluster.
+    pub fn key(&self) -> &Key {
+        &self.caches.home
+    }
+
+    /// The same context in another cluster. The local one is [`LOCAL`](crate::LOCAL).
+    pub fn cluster(&self, name: &str) -> Self {
+        Self { caches: self.caches.cluster(name), ..self.clone() }
+    }
+
+    /// The same context, with `DynamicObject` standing for this kind.
+    pub fn dynamic(&self, kind: &Kind) -> Self {
+        Self { caches: self.caches.dynamic(kind), ..self.clone() }
+    }
+
+    /// The same context, whose writes the server checks and answers but does not store. Effects still happen.
+    pub fn dry_run(&self) -> Self {
+        Self { is_dry_run: true, ..self.clone() }
+    }
+
+    /// The metadata of a child of the run's object: in its namespace, and controlled by it.
+    pub fn child(&self, name: impl Into<String>) -> ObjectMeta {
+        let owner = self.own().map(|(kind, object)| OwnerReference {
+            api_version: kind.api_version().into(),
+            kind: kind.name().into(),
+            name: object.key().name().into(),
+            uid: object.uid().into(),
+            controller: Some(true),
+            block_owner_deletion: None,
+        });
+        let namespace = Some(self.key().namespace().to_owned()).filter(|namespace| !namespace.is_empty());
+        ObjectMeta {
+            name: Some(name.into()),
+            namespace,
+            owner_references: owner.map(|owner| vec![owner]),
+            ..Default::default()
+        }
+    }
+
+    /// The time.
+    pub fn now(&self) -> Timestamp {
+        self.door.now()
+    }
+
+    /// A random number. The journal has it, so make passwords in an effect that returns them as
+    /// [`Sensitive`](crate::Sensitive).
+    pub fn random(&self) -> u64 {
+        self.door.random()
+    }
+
+    /// Waits, and keeps one of the controller's concurrent runs meanwhile. Prefer
+    /// [`Action::requeue_after`](crate::Action::requeue_after).
+    pub async fn sleep(&self, duration: Duration) {
+        self.door.sleep(duration).await;
+    }
+
+    /// Triggers a run of a controller, this one or another, for one of its objects.
+    pub fn enqueue(&self, controller: &str, name: impl Locate) -> Result<()> {
+        self.enqueue_after(controller, name, Duration::ZERO)
+    }
+
+    /// The same after a delay, which survives a restart. Of several delays for one key, the earliest counts.
+    pub fn enqueue_after(&self, controller: &str, name: impl Locate, delay: Duration) -> Result<()> {
+        let is_known = self.door.enqueue(controller.into(), name.locate(self.key()), delay);
+        is_known
+            .then_some(())
+            .ok_or_else(|| format!("cannot enqueue for {controller:?}: no controller has that name").into())
+    }
+
+    /// Decodes a state of the object that the run is for.
+    pub(crate) fn decode_own<K: Object>(&self, object: &Stored) -> Result<K> {
+        self.caches.note(object);
+        self.decoder().once(self.declared.kind.as_ref().ok_or("only a run has an object")?, object)
+    }
+
+    fn own(&self) -> Option<(&Kind, &Stored)> {
+        self.declared.kind.as_ref().zip(self.object.as_deref())
+    }
+}
+
+impl Deref for Context {
+    type Target = Caches;
+
+    fn deref(&self) -> &Caches {
+        &self.caches
+    }
+}

@@ -1,0 +1,252 @@
+//! Live reads and writes.
+
+use decklog_store::{Answer, Key, Kind, PatchKind, Request, Verb, journal::MAX_VALUE_BYTES};
+use kube::api::{DeleteParams, ObjectList, Patch};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{Context, Locate};
+use crate::{Access, Error, Object, Result, decode::from_json};
+
+const PAGE_SIZE: u32 = 250;
+
+impl Context {
+    /// Reads one object from the API server.
+    pub async fn fetch<K: Object>(&self, name: impl Locate) -> Result<Option<K>> {
+        let kind = self.kind::<K>(None, "fetches")?;
+        absent_as_none(self.send(self.request(Verb::Get, kind, self.key_in(kind, &name))?).await)
+    }
+
+    /// Reads from the API server the objects in one namespace, or in all, that match a label selector.
+    pub async fn fetch_all<K: Object>(&self, namespace: Option<&str>, labels: &str) -> Result<Vec<K>> {
+        let kind = self.kind::<K>(None, "fetches")?;
+        let key = self.key_in(kind, &(namespace.unwrap_or_default(), ""));
+        let first = self.request(Verb::List, kind, key)?.with("labelSelector", labels).with("limit", PAGE_SIZE);
+        let (mut objects, mut request) = (Vec::new(), first.clone());
+        loop {
+            let page: ObjectList<Value> = self.send(request).await?;
+            for mut item in page.items {
+                // The items of a built-in kind's list do not say what they are.
+                set_type(&mut item, kind);
+                objects.push(from_json(kind, &item["metadata"]["name"], item.to_string().as_bytes())?);
+            }
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => request = first.clone().with("continue", token),
+                None => return Ok(objects),
+            }
+        }
+    }
+
+    /// Creates an object, in the run's namespace unless it names one.
+    ///
+    /// The engine expands `generateName` itself, so that it can look for the object if the answer is lost.
+    pub async fn create<K: Object>(&self, object: &K) -> Result<K> {
+        self.send(self.write_of(Verb::Create, object)?).await
+    }
+
+    /// Replaces an object, unless it has changed since the resourceVersion that it carries.
+    pub async fn replace<K: Object>(&self, object: &K) -> Result<K> {
+        self.send(self.write_of(Verb::Replace, object)?).await
+    }
+
+    /// Replaces an object's status, unless the object has changed since the resourceVersion that it carries.
+    pub async fn replace_status<K: Object>(&self, object: &K) -> Result<K> {
+        self.send(of_status(self.write_of(Verb::Replace, object)?)).await
+    }
+
+    /// Creates or updates an object by server-side apply. The controller takes over the fields that it sets, and
+    /// those that it set before and now leaves out are removed.
+    pub async fn apply<K: Object>(&self, object: &K) -> Result<K> {
+        self.send(self.write_of(Verb::Patch(PatchKind::Apply), object)?).await
+    }
+
+    /// Patches an object.
+    pub async fn patch<K: Object>(&self, name: impl Locate, patch: Patch<impl Serialize>) -> Result<K> {
+        self.send(self.patch_of::<K>(&name, patch)?).await
+    }
+
+    /// Patches an object's status.
+    pub async fn patch_status<K: Object>(&self, name: impl Locate, patch: Patch<impl Serialize>) -> Result<K> {
+        self.send(of_status(self.patch_of::<K>(&name, patch)?)).await
+    }
+
+    /// Gives an object this status, and writes nothing if it already has it.
+    ///
+    /// Fields that `K` does not model are left alone, and a successor of the same name is never touched.
+    pub async fn set_status<K: Object>(&self, object: &K, status: &impl Serialize) -> Result<()> {
+        let (json, mut status) = (serde_json::to_value(object)?, serde_json::to_value(status)?);
+        if without_nulls(status.clone()) == without_nulls(json["status"].clone()) {
+            return Ok(());
+        }
+        null_dropped_fields(&json["status"], &mut status);
+        let mut body = json!({"status": status});
+        if let Some(uid) = &object.meta().uid {
+            body["metadata"] = json!({"uid": uid});
+        }
+        let (kind, key) = self.target::<K>(&json)?;
+        let request = self.request(Verb::Patch(PatchKind::Merge), kind, key)?;
+        self.exchange(of_status(Request { body: body.to_string(), ..request })).await.map(drop)
+    }
+
+    /// Deletes an object and, in the background, its dependents. A successor of the same name is never touched, and
+    /// it is no error if the object is already gone.
+    pub async fn delete<K: Object>(&self, object: &K) -> Result<()> {
+        let (kind, key) = self.target::<K>(&serde_json::to_value(object)?)?;
+        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": object.meta().uid}});
+        match self.delete_key(kind, key, &options).await {
+            Err(error) if error.is_conflict() && object.meta().uid.is_some() => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Deletes whatever object has a name, with the given options. It is no error if there is none.
+    pub async fn delete_with<K: Object>(&self, name: impl Locate, options: &DeleteParams) -> Result<()> {
+        let kind = self.writable::<K>(None)?;
+        let context = Self { is_dry_run: self.is_dry_run || options.dry_run, ..self.clone() };
+        context.delete_key(kind, self.key_in(kind, &name), &serde_json::to_value(options)?).await
+    }
+
+    async fn delete_key(&self, kind: &Kind, key: Key, options: &Value) -> Result<()> {
+        let mut options = options.clone();
+        // The server ignores a DELETE's parameters when it has a body.
+        if self.is_dry_run {
+            options["dryRun"] = json!(["All"]);
+        }
+        let request = Request { body: without_nulls(options).to_string(), ..self.request(Verb::Delete, kind, key)? };
+        absent_as_none(self.exchange(request).await).map(drop)
+    }
+
+    fn write_of<K: Object>(&self, verb: Verb, object: &K) -> Result<Request> {
+        let mut body = serde_json::to_value(object)?;
+        if verb == Verb::Create
+            && let (None | Some(""), Some(prefix)) = (object.meta().name.as_deref(), &object.meta().generate_name)
+        {
+            body["metadata"]["name"] = self.generate_name(prefix).into();
+        }
+        let (kind, key) = self.target::<K>(&body)?;
+        if K::metadata_api() && verb != Verb::Patch(PatchKind::Apply) {
+            return Err(format!("cannot {verb} {kind} {key} from its metadata alone; patch it instead").into());
+        }
+        set_type(&mut body, kind);
+        Ok(Request { body: body.to_string(), ..self.request(verb, kind, key)? })
+    }
+
+    fn patch_of<K: Object>(&self, name: &impl Locate, patch: Patch<impl Serialize>) -> Result<Request> {
+        let kind = self.writable::<K>(None)?;
+        let (language, mut body) = match patch {
+            Patch::Apply(body) => (PatchKind::Apply, serde_json::to_value(body)?),
+            Patch::Merge(body) => (PatchKind::Merge, serde_json::to_value(body)?),
+            Patch::Strategic(body) => (PatchKind::Strategic, serde_json::to_value(body)?),
+            Patch::Json(operations) => (PatchKind::Json, serde_json::to_value(operations)?),
+            _ => return Err("this kind of patch is not supported".into()),
+        };
+        if language == PatchKind::Apply {
+            set_type(&mut body, kind);
+        }
+        Ok(Request { body: body.to_string(), ..self.request(Verb::Patch(language), kind, self.key_in(kind, name))? })
+    }
+
+    /// The kind and key of an object that is to be written.
+    fn target<K: Object>(&self, object: &Value) -> Result<(&Kind, Key)> {
+        let kind = self.writable::<K>(object["apiVersion"].as_str().zip(object["kind"].as_str()))?;
+        let field = |name: &str| object["metadata"][name].as_str().filter(|text| !text.is_empty());
+        let place = (field("namespace").unwrap_or(self.key().namespace()), field("name").unwrap_or_default());
+        Ok((kind, self.key_in(kind, &place)))
+    }
+
+    fn writable<K: Object>(&self, own_type: Option<(&str, &str)>) -> Result<&Kind> {
+        let kind = self.kind::<K>(own_type, "writes")?;
+        if self.declared.access[kind] == Access::Write { Ok(kind) } else { Err(self.undeclared(kind.name(), "writes")) }
+    }
+
+    pub(super) fn request(&self, verb: Verb, kind: &Kind, key: Key) -> Result<Request> {
+        // Escaped or not, these would address something else.
+        let is_segment = |text: &str| !matches!(text, "" | "." | "..") && !text.contains(['/', '%']);
+        let (is_list, namespace) = (verb == Verb::List, key.namespace());
+        if !(is_list || is_segment(key.name())) {
+            return Err(format!("cannot {verb} a {kind} named {:?}", key.name()).into());
+        }
+        if kind.is_namespaced() && !(is_segment(namespace) || (is_list && namespace.is_empty())) {
+            return Err(format!("cannot {verb} {kind} {} in the namespace {namespace:?}", key.name()).into());
+        }
+        let mut request = Request::new(verb, kind.clone(), key);
+        if self.is_dry_run && request.is_write() {
+            request = request.with("dryRun", "All");
+        }
+        Ok(match verb {
+            Verb::Get | Verb::List | Verb::Delete => request,
+            Verb::Patch(PatchKind::Apply) => request.with("fieldManager", &self.declared.name).with("force", true),
+            _ => request.with("fieldManager", &self.declared.name),
+        })
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let (kind, key) = (request.kind.clone(), request.key.clone());
+        from_json(&kind, key, self.exchange(request).await?.as_bytes())
+    }
+
+    /// Gives the body of a successful response.
+    pub(super) async fn exchange(&self, mut request: Request) -> Result<String> {
+        let body = std::mem::take(&mut request.body);
+        if body.len() > MAX_VALUE_BYTES {
+            return Err(format!("cannot {request}: its body is past the limit of {} MiB", MAX_VALUE_BYTES >> 20).into());
+        }
+        match self.door.request(Request { body, ..request.clone() }).await {
+            Answer::Response(response) if response.is_success() => Ok(response.body),
+            Answer::Response(response) => Err(Error::refused(&request, &response)),
+            Answer::Lost(reason) => Err(format!("no answer to {request}: {reason}").into()),
+            _ => Err(format!("the journal's answer to {request} is not a response").into()),
+        }
+    }
+
+    /// As the API server would: the prefix cut to fit 63 characters, then five that cannot spell a word.
+    pub(super) fn generate_name(&self, prefix: &str) -> String {
+        const ALPHABET: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
+        let digits = std::iter::successors(Some(self.random()), |number| Some(number / 27));
+        prefix
+            .chars()
+            .take(58)
+            .chain(digits.take(5).map(|number| char::from(ALPHABET[(number % 27) as usize])))
+            .collect()
+    }
+}
+
+fn of_status(request: Request) -> Request {
+    Request { subresource: Some("status".into()), ..request }
+}
+
+fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        // A kind that is not served answers 404 too, without naming any object.
+        Err(error)
+            if error.is_not_found()
+                && error.status().and_then(|s| s.details.as_ref()).is_some_and(|d| !d.name.is_empty()) =>
+        {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+fn set_type(object: &mut Value, kind: &Kind) {
+    if let Some(members) = object.as_object_mut() {
+        members.extend([("apiVersion".into(), kind.api_version().into()), ("kind".into(), kind.name().into())]);
+    }
+}
+
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(members) => {
+            members.into_iter().filter(|(_, v)| !v.is_null()).map(|(k, v)| (k, without_nulls(v))).collect()
+        }
+        Value::Array(elements) => elements.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
+/// Makes `new` a merge patch that also removes what only `old` has.
+fn null_dropped_fields(old: &Value, new: &mut Value) {
+    if let (Value::Object(old), Value::Object(new)) = (old, new) {
+        old.iter().for_each(|(name, old)| null_dropped_fields(old, new.entry(name).or_insert(Value::Null)));
+    }
+}

@@ -1,0 +1,89 @@
+//! What a controller has said that it uses. Its context allows that and nothing else.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use decklog_actors::Source;
+use decklog_store::{
+    Cache, CacheId, Kind, Name, Object as Stored, Start, State,
+    cache::{Index, Indexer},
+};
+use parking_lot::Mutex;
+
+use crate::{decode::Decoder, services::Services};
+
+/// What a controller may ask the API server for, about one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// Live reads.
+    Read,
+    /// Writes, and live reads.
+    Write,
+}
+
+/// What all of an app's controllers share.
+pub(crate) struct Shared {
+    pub(crate) start: Start,
+    pub(crate) sensitive: Vec<Kind>,
+    pub(crate) services: Services,
+    pub(crate) decoder: Decoder,
+}
+
+#[derive(Clone)]
+pub(crate) struct Declared {
+    /// The controller's name, or the app's for the host service.
+    pub(crate) name: Name,
+    /// The controller's own kind.
+    pub(crate) kind: Option<Kind>,
+    pub(crate) shared: Arc<Shared>,
+    /// Without their routes.
+    pub(crate) sources: Vec<Source>,
+    pub(crate) access: BTreeMap<Kind, Access>,
+    pub(crate) indexes: Vec<Arc<NamedIndex>>,
+}
+
+pub(crate) struct NamedIndex {
+    pub(crate) kind: Kind,
+    pub(crate) name: String,
+    pub(crate) indexer: Box<Indexer>,
+    pub(crate) built: Mutex<BTreeMap<CacheId, Index>>,
+}
+
+impl Declared {
+    pub(crate) fn new(name: Name, kind: Option<Kind>, shared: Arc<Shared>) -> Self {
+        Self { name, kind, shared, sources: Vec::new(), access: BTreeMap::new(), indexes: Vec::new() }
+    }
+
+    /// Allows access to a kind, and gives the kind as the app has it.
+    pub(crate) fn allow(&mut self, kind: &Kind, access: Access) -> Kind {
+        let kind = self.shared.mark(kind);
+        self.access.entry(kind.clone()).and_modify(|known| *known = access.max(*known)).or_insert(access);
+        kind
+    }
+
+    pub(crate) fn include(&mut self, other: &Self) {
+        self.sources.extend(other.sources.iter().cloned());
+        self.indexes.extend(other.indexes.iter().cloned());
+        other.access.iter().for_each(|(kind, access)| drop(self.allow(kind, *access)));
+    }
+}
+
+impl Shared {
+    /// The kind, marked as sensitive if the app says that it is.
+    pub(crate) fn mark(&self, kind: &Kind) -> Kind {
+        if self.sensitive.iter().any(|marked| marked.same_resource(kind)) {
+            kind.clone().sensitive()
+        } else {
+            kind.clone()
+        }
+    }
+}
+
+impl NamedIndex {
+    pub(crate) fn find(&self, state: &State, cache: &Cache, value: &str) -> Vec<Arc<Stored>> {
+        let mut built = self.built.lock();
+        if !built.contains_key(&cache.id()) {
+            built.retain(|id, _| state.cache(*id).is_some());
+        }
+        built.entry(cache.id()).or_default().find(cache, &self.indexer, value)
+    }
+}

@@ -1,0 +1,159 @@
+//! How an author declares a controller.
+
+mod declared;
+mod plan;
+mod predicate;
+mod watch;
+
+use std::{marker::PhantomData, sync::Arc, time::Duration};
+
+use decklog_actors::{Clusters, Deliveries};
+use decklog_store::{Key, Kind};
+pub use declared::Access;
+pub(crate) use declared::{Declared, Shared};
+use futures::FutureExt;
+pub(crate) use plan::{Draft, Plan};
+pub use predicate::Predicate;
+pub use watch::Watch;
+pub(crate) use watch::WatchDraft;
+
+use crate::{Action, Context, Error, Object, Result, kind_of};
+
+/// Runs a handler for objects of kind `K`, one run at a time for each.
+///
+/// It declares every kind that it touches. Its context refuses any other, so no watch ever starts unannounced.
+#[must_use]
+pub struct Controller<K> {
+    pub(crate) draft: Draft,
+    kind: PhantomData<fn(K)>,
+}
+
+impl<K: Object<DynamicType = ()>> Controller<K> {
+    /// A controller for every `K`. The name is unique in the app, and is the field manager of its writes.
+    pub fn new(name: &str) -> Self {
+        Self::on(name, Watch::new())
+    }
+}
+
+impl<K: Object> Controller<K> {
+    /// A controller for the objects of a watch, which may be [dynamic](Watch::dynamic) or have indexes.
+    pub fn on(name: &str, own: Watch<K>) -> Self {
+        let draft = Draft {
+            name: name.into(),
+            own: own.draft,
+            watches: Vec::new(),
+            access: Vec::new(),
+            concurrency: 16,
+            timeout: Duration::from_secs(600),
+            min_interval: Duration::ZERO,
+            resync: None,
+            deliveries: Deliveries::None,
+            handler: None,
+        };
+        Self { draft, kind: PhantomData }
+    }
+
+    /// Only objects in this namespace. Repeat it for more.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        self.edit_own(|watch| watch.namespace(namespace))
+    }
+
+    /// Only objects that match a label selector, such as `app=web,tier in (a,b)`.
+    pub fn labels(self, selector: impl Into<String>) -> Self {
+        self.edit_own(|watch| watch.labels(selector))
+    }
+
+    /// Runs for the objects of these clusters. The local one by default.
+    pub fn clusters(self, clusters: Clusters) -> Self {
+        self.edit_own(|watch| watch.clusters(clusters))
+    }
+
+    /// Only those changes to its own objects that pass trigger a run.
+    pub fn when(self, predicate: Predicate<K>) -> Self {
+        self.edit_own(|watch| watch.when(predicate))
+    }
+
+    /// It writes children of kind `C`, and a change to one triggers the owner that controls it.
+    pub fn owns<C: Object<DynamicType = ()>>(self) -> Self {
+        self.watch(Watch::<C>::new().triggers_owner()).writes::<C>()
+    }
+
+    /// A change to a `C` triggers the keys that a pure function gives for its old state and for its new one.
+    pub fn watches<C, I>(self, map: impl Fn(&C) -> I + Send + Sync + 'static) -> Self
+    where
+        C: Object<DynamicType = ()>,
+        I: IntoIterator<Item = Key>,
+    {
+        self.watch(Watch::new().triggers(move |object, _| Ok(map(object))))
+    }
+
+    /// It reads `C` from a cache, whose changes trigger nothing.
+    pub fn reads<C: Object<DynamicType = ()>>(self) -> Self {
+        self.watch(Watch::<C>::new())
+    }
+
+    /// The general form of [`owns`](Self::owns), [`watches`](Self::watches) and [`reads`](Self::reads).
+    pub fn watch<C: Object>(mut self, watch: Watch<C>) -> Self {
+        self.draft.watches.push(watch.draft);
+        self
+    }
+
+    /// It [fetches](Context::fetch) `C` from the API server, with no cache.
+    pub fn fetches<C: Object<DynamicType = ()>>(self) -> Self {
+        self.access(kind_of::<C>(), Access::Read)
+    }
+
+    /// It writes `C`. Its own kind and the kinds that it owns need not be named.
+    pub fn writes<C: Object<DynamicType = ()>>(self) -> Self {
+        self.access(kind_of::<C>(), Access::Write)
+    }
+
+    /// The general form of [`fetches`](Self::fetches) and [`writes`](Self::writes).
+    pub fn access(mut self, kind: Kind, access: Access) -> Self {
+        self.draft.access.push((kind, access));
+        self
+    }
+
+    /// How many runs may be under way at once, in each cluster. 16 by default.
+    pub fn concurrency(mut self, runs: usize) -> Self {
+        self.draft.concurrency = runs;
+        self
+    }
+
+    /// When a run is cancelled and retried. After 10 minutes by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.draft.timeout = timeout;
+        self
+    }
+
+    /// The least time between the starts of two runs for one object. None by default.
+    pub fn min_interval(mut self, interval: Duration) -> Self {
+        self.draft.min_interval = interval;
+        self
+    }
+
+    /// Runs every object this often, changed or not. Never by default.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.draft.resync = Some(period);
+        self
+    }
+
+    /// The handler, which is called with an object whenever it may need work.
+    pub fn reconcile<F>(mut self, handler: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Action>> + Send + 'static,
+    {
+        self.draft.handler = Some(Arc::new(move |input, cx| match input.object.map(|object| cx.decode_own(&object)) {
+            Some(Ok(object)) => handler(Arc::new(object), cx).boxed(),
+            // Only a change to the object can mend it, and that will trigger a run.
+            Some(Err(error)) => std::future::ready(Err(Error::terminal(error))).boxed(),
+            None => std::future::ready(Ok(Action::done())).boxed(),
+        }));
+        self
+    }
+
+    fn edit_own(mut self, edit: impl FnOnce(Watch<K>) -> Watch<K>) -> Self {
+        self.draft.own = edit(Watch::from_draft(self.draft.own)).draft;
+        self
+    }
+}

@@ -1,0 +1,273 @@
+use std::{
+    marker::PhantomData,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use decklog_actors::{Clusters, Route, Source, StartError, panic_message};
+use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, Selector};
+use kube::core::DynamicObject;
+
+use super::{Access, Declared, Predicate, declared::NamedIndex, predicate::Test};
+use crate::{Caches, Object, Result, decode::Decoder, kind_of};
+
+type Map = dyn Fn(&Arc<Stored>, &Kind, &Caches) -> Result<Vec<Key>> + Send + Sync;
+type IndexFn = dyn Fn(&Stored, &Kind, &Decoder) -> Result<Vec<String>> + Send + Sync;
+
+/// Which objects of a kind are cached, and which keys their changes trigger.
+///
+/// By default that is every object, and no key. Watches with the same scope share one cache and one connection.
+#[must_use]
+pub struct Watch<K> {
+    pub(crate) draft: WatchDraft,
+    kind: PhantomData<fn(K)>,
+}
+
+/// A watch without its type.
+pub(crate) struct WatchDraft {
+    pub(crate) kind: Kind,
+    form: Form,
+    namespaces: Vec<String>,
+    labels: Vec<String>,
+    fields: Vec<String>,
+    pub(crate) clusters: Option<Clusters>,
+    tests: Vec<Arc<Test>>,
+    triggers: Vec<Triggers>,
+    indexes: Vec<(String, Arc<IndexFn>)>,
+}
+
+#[derive(Clone)]
+enum Triggers {
+    Owners { only_controller: bool },
+    Map(Arc<Map>),
+}
+
+impl<K: Object<DynamicType = ()>> Watch<K> {
+    /// Every `K`. With `PartialObjectMeta<K>`, only metadata is fetched and kept.
+    pub fn new() -> Self {
+        Self::of(kind_of::<K>())
+    }
+}
+
+impl<K: Object<DynamicType = ()>> Default for Watch<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Watch<DynamicObject> {
+    /// Every object of a kind that has no Rust type.
+    pub fn dynamic(kind: Kind) -> Self {
+        Self::of(kind)
+    }
+}
+
+impl<K: Object> Watch<K> {
+    fn of(kind: Kind) -> Self {
+        let form = if K::metadata_api() { Form::Metadata } else { Form::Lean };
+        let (namespaces, labels, fields, clusters, tests, triggers, indexes) = Default::default();
+        Self::from_draft(WatchDraft { kind, form, namespaces, labels, fields, clusters, tests, triggers, indexes })
+    }
+
+    pub(super) fn from_draft(draft: WatchDraft) -> Self {
+        Self { draft, kind: PhantomData }
+    }
+
+    /// Only this namespace. Repeat it for more.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.draft.namespaces.push(namespace.into());
+        self
+    }
+
+    /// Only objects that match a label selector, such as `app=web,tier in (a,b)`.
+    pub fn labels(mut self, selector: impl Into<String>) -> Self {
+        self.draft.labels.push(selector.into());
+        self
+    }
+
+    /// Only objects that match a field selector, such as `spec.nodeName=a`.
+    pub fn fields(mut self, selector: impl Into<String>) -> Self {
+        self.draft.fields.push(selector.into());
+        self
+    }
+
+    /// In these clusters. By default, in those that the controller runs for.
+    pub fn clusters(mut self, clusters: Clusters) -> Self {
+        self.draft.clusters = Some(clusters);
+        self
+    }
+
+    /// Keeps `metadata.managedFields`, which is otherwise dropped since it is nearly half of a typical object.
+    pub fn with_managed_fields(mut self) -> Self {
+        if self.draft.form == Form::Lean {
+            self.draft.form = Form::Whole;
+        }
+        self
+    }
+
+    /// Only changes that pass trigger anything. The cache has them all the same.
+    pub fn when(mut self, predicate: Predicate<K>) -> Self {
+        self.draft.tests.push(predicate.test);
+        self
+    }
+
+    /// A change triggers the object's controlling owner, if that is of the controller's kind.
+    pub fn triggers_owner(mut self) -> Self {
+        self.draft.triggers.push(Triggers::Owners { only_controller: true });
+        self
+    }
+
+    /// A change triggers every owner of the controller's kind.
+    pub fn triggers_all_owners(mut self) -> Self {
+        self.draft.triggers.push(Triggers::Owners { only_controller: false });
+        self
+    }
+
+    /// A change triggers the keys that a pure function gives for the old state and for the new one.
+    ///
+    /// The function may read the controller's caches. A key that names no cluster is in the controller's one
+    /// cluster, or else in the changed object's.
+    pub fn triggers<I>(mut self, map: impl Fn(&K, &Caches) -> Result<I> + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item = Key>,
+    {
+        self.draft.triggers.push(Triggers::Map(Arc::new(move |object, kind, caches| {
+            Ok(map(&*caches.decoder().shared(kind, object)?, caches)?.into_iter().collect())
+        })));
+        self
+    }
+
+    /// Files each object under the values that a pure function gives, for [`Caches::index`] to find.
+    pub fn index<I>(mut self, name: impl Into<String>, values: impl Fn(&K) -> I + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item = String>,
+    {
+        let index = move |object: &Stored, kind: &Kind, decoder: &Decoder| {
+            Ok(values(&decoder.once(kind, object)?).into_iter().collect())
+        };
+        self.draft.indexes.push((name.into(), Arc::new(index)));
+        self
+    }
+}
+
+impl WatchDraft {
+    /// Settles the watch's scopes, and adds it to what may be read. The sources have no routes yet.
+    pub(crate) fn declare(
+        &self,
+        declared: &mut Declared,
+        is_own: bool,
+        default: &Clusters,
+    ) -> Result<Vec<Source>, StartError> {
+        let (kind, start) = (declared.allow(&self.kind, Access::Read), &declared.shared.start);
+        let misuse = |problem: &dyn std::fmt::Display| {
+            StartError::Misuse(format!("{} cannot watch {kind}: {problem}", declared.name))
+        };
+        let labels: Selector = self.labels.join(",").parse().map_err(|error| misuse(&error))?;
+        let labels = if is_own { labels.and(&start.labels) } else { labels };
+        let fields = self.fields.join(",").parse().map_err(|error| misuse(&error))?;
+        let clusters = self.clusters.as_ref().unwrap_or(default);
+
+        let is_confined = self.namespaces.is_empty() && kind.is_namespaced() && clusters.includes(LOCAL);
+        let names = if is_confined { &start.namespaces } else { &self.namespaces };
+        if !kind.is_namespaced() && !names.is_empty() {
+            return Err(misuse(&"it is cluster-scoped, and the watch names a namespace"));
+        }
+        let is_label = |name: &str| {
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+        };
+        if let Some(name) = names.iter().find(|name| !is_label(name)) {
+            return Err(misuse(&format_args!("{name:?} is not the name of a namespace")));
+        }
+        let mut namespaces: std::collections::BTreeSet<_> = names.iter().cloned().map(Some).collect();
+        if namespaces.is_empty() {
+            namespaces.insert(None);
+        }
+        let scope = Scope { kind: kind.clone(), namespace: None, labels, fields, form: self.form };
+        let source = |namespace| Source {
+            scope: Arc::new(Scope { namespace, ..scope.clone() }),
+            clusters: clusters.clone(),
+            is_own,
+            route: None,
+        };
+        let sources: Vec<_> = namespaces.into_iter().map(source).collect();
+
+        for (name, index) in &self.indexes {
+            if declared.indexes.iter().any(|other| other.kind == kind && other.name == *name) {
+                return Err(misuse(&format_args!("two of its indexes are named {name:?}")));
+            }
+            declared.indexes.push(Arc::new(named_index(name, index.clone(), &kind, declared)));
+        }
+        declared.sources.extend(sources.iter().cloned());
+        Ok(sources)
+    }
+
+    /// How a change becomes keys of the controller that declared `declared`, unless none ever does.
+    pub(crate) fn route(&self, declared: &Arc<Declared>, is_own: bool) -> Option<Arc<Route>> {
+        let (declared, kind) = (declared.clone(), declared.shared.mark(&self.kind));
+        let (tests, triggers) = (self.tests.clone(), self.triggers.clone());
+        if !is_own && triggers.is_empty() {
+            return None;
+        }
+        Some(Arc::new(move |change, state, keys| {
+            if !tests.iter().all(|test| test(change, &kind, &declared.shared.decoder)) {
+                return;
+            }
+            if is_own {
+                return keys.push(change.latest().key().clone());
+            }
+            for object in change.old.iter().chain(&change.new) {
+                for trigger in &triggers {
+                    match trigger {
+                        Triggers::Owners { only_controller } => {
+                            keys.extend(owners(object, &declared, *only_controller))
+                        }
+                        Triggers::Map(map) => match map(
+                            object,
+                            &kind,
+                            &Caches::as_of(declared.clone(), state.clone(), object.key().clone()),
+                        ) {
+                            Ok(mapped) => keys.extend(mapped),
+                            // Once that cache is synced, the controller runs every key anyway.
+                            Err(error) if Caches::is_unsynced(&error) => {}
+                            Err(error) => tracing::error!(
+                                controller = &*declared.name,
+                                "cannot map {kind} {}: {}",
+                                object.key(),
+                                Printable(error)
+                            ),
+                        },
+                    }
+                }
+            }
+            keys.sort();
+            keys.dedup();
+        }))
+    }
+
+    pub(crate) fn has_triggers(&self) -> bool {
+        !self.triggers.is_empty()
+    }
+}
+
+fn owners(object: &Stored, declared: &Declared, only_controller: bool) -> Vec<Key> {
+    let Some(kind) = &declared.kind else { return Vec::new() };
+    let namespace = if kind.is_namespaced() { object.key().namespace() } else { "" };
+    let owners = object.owners().into_iter().filter(|owner| {
+        let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
+        owner.kind == kind.name() && group == kind.group() && (owner.controller == Some(true) || !only_controller)
+    });
+    owners.map(|owner| Key::new(namespace, &owner.name)).collect()
+}
+
+/// An object that the index function cannot take is filed under nothing, and holds up no other.
+fn named_index(name: &str, index: Arc<IndexFn>, kind: &Kind, declared: &Declared) -> NamedIndex {
+    let (shared, indexed, label) = (declared.shared.clone(), kind.clone(), name.to_owned());
+    let indexer = move |object: &Stored| {
+        let values = catch_unwind(AssertUnwindSafe(|| index(object, &indexed, &shared.decoder)));
+        values.unwrap_or_else(|panic| Err(panic_message(&*panic).into())).unwrap_or_else(|error| {
+            tracing::error!("{indexed} {} is left out of the index {label}: {}", object.key(), Printable(error));
+            Vec::new()
+        })
+    };
+    NamedIndex { kind: kind.clone(), name: name.into(), indexer: Box::new(indexer), built: Default::default() }
+}

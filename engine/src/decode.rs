@@ -1,0 +1,83 @@
+//! Turns stored JSON into the types that handlers ask for.
+
+use std::{
+    any::{Any, TypeId},
+    fmt::Display,
+    sync::Arc,
+};
+
+use decklog_store::{Kind, Object as Stored, withhold};
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Object, Result};
+
+/// How much JSON the remembered objects may have come from. Decoded, they take about six times that.
+const REMEMBERED_BYTES: usize = 1 << 20;
+
+/// Decodes objects, and remembers those that are read most.
+pub(crate) struct Decoder {
+    is_replay: bool,
+    remembered: Mutex<Remembered>,
+}
+
+/// Each entry holds its stored object, so that no other can have the address in its key.
+type Entry = (Arc<Stored>, Arc<dyn Any + Send + Sync>);
+
+struct Remembered {
+    entries: LruCache<(usize, TypeId), Entry>,
+    bytes: usize,
+}
+
+impl Decoder {
+    pub(crate) fn new(is_replay: bool) -> Self {
+        Self { is_replay, remembered: Mutex::new(Remembered { entries: LruCache::unbounded(), bytes: 0 }) }
+    }
+
+    /// Decodes an object that is unlikely to be asked for again, such as the one that a run is for.
+    pub(crate) fn once<K: Object>(&self, kind: &Kind, object: &Stored) -> Result<K> {
+        // Only the last state of an object from before a restart can have placeholders in a live engine.
+        if object.has_placeholders() && !self.is_replay {
+            return from_json(kind, object.key(), withhold::without_placeholders(&object.json()).as_bytes());
+        }
+        from_json(kind, object.key(), &object.json())
+    }
+
+    pub(crate) fn shared<K: Object>(&self, kind: &Kind, object: &Arc<Stored>) -> Result<Arc<K>> {
+        let id = (Arc::as_ptr(object).addr(), TypeId::of::<K>());
+        let known = self.remembered.lock().entries.get(&id).map(|(_, decoded)| decoded.clone());
+        if let Some(decoded) = known.and_then(|decoded| decoded.downcast().ok()) {
+            return Ok(decoded);
+        }
+        let decoded = Arc::new(self.once::<K>(kind, object)?);
+        let mut remembered = self.remembered.lock();
+        if remembered.entries.put(id, (object.clone(), decoded.clone())).is_none() {
+            remembered.bytes += object.size();
+        }
+        while remembered.bytes > REMEMBERED_BYTES
+            && let Some((_, (oldest, _))) = remembered.entries.pop_lru()
+        {
+            remembered.bytes -= oldest.size();
+        }
+        Ok(decoded)
+    }
+}
+
+/// Decodes, or names the object and the field that does not fit.
+pub(crate) fn from_json<T: DeserializeOwned>(kind: &Kind, name: impl Display, json: &[u8]) -> Result<T> {
+    let json = str::from_utf8(json).map_err(|error| format!("cannot decode {kind} {name}: {error}"))?;
+    // Tracking the path slows decoding, so it is done only to explain a failure.
+    serde_json::from_str(json).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+            // serde quotes values, and its line and column would differ between a cache and a replay.
+            let message = error.inner().to_string();
+            let reason = if kind.is_sensitive() {
+                "unexpected value"
+            } else {
+                message.rsplit_once(" at line ").map_or(&*message, |cut| cut.0)
+            };
+            Error::from(format!("cannot decode {kind} {name} at {}: {reason}", error.path()))
+        })
+    })
+}

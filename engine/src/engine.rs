@@ -1,0 +1,80 @@
+use std::sync::Arc;
+
+use decklog_actors::{Connect, Running, StartError, Status};
+use decklog_store::Key;
+use parking_lot::RwLock;
+
+use crate::{
+    Context, Controller, Object,
+    context::Door,
+    controller::{Declared, Shared},
+};
+
+/// A running [`App`](crate::App). When the last clone is dropped, it shuts down in the background.
+#[derive(Clone)]
+#[must_use = "the engine stops when it is dropped"]
+pub struct Engine {
+    running: Running,
+    shared: Arc<Shared>,
+    declared: Arc<RwLock<Arc<Declared>>>,
+}
+
+impl Engine {
+    pub(crate) fn new(running: Running, shared: Arc<Shared>, declared: Arc<Declared>) -> Self {
+        Self { running, shared, declared: Arc::new(declared.into()) }
+    }
+
+    /// Waits until every cache of the local cluster, and of clusters that a watch names, has been synced.
+    pub async fn ready(&self) -> Result<(), StartError> {
+        self.running.ready().await
+    }
+
+    /// How the caches, the controllers and the journal are doing.
+    pub fn status(&self) -> Status {
+        self.running.status()
+    }
+
+    /// Lets the host service read, write and enqueue whatever the app and its controllers declare.
+    ///
+    /// A bare name refers to the namespace `default`. Writes and effects are journaled, but belong to no run.
+    pub fn context(&self) -> Context {
+        let door = Door::Live(Arc::new(self.running.recorder()));
+        Context::new(self.declared.read().clone(), door, Key::new("default", ""), None)
+    }
+
+    /// Starts another controller, which shares the watches that are already open.
+    pub async fn add<K: Object>(&self, controller: Controller<K>) -> Result<(), StartError> {
+        let plan = controller.draft.plan(&self.shared)?;
+        let added = plan.declared.clone();
+        let (spec, handler) = plan.live();
+        self.running.add(spec, handler).await?;
+        Arc::make_mut(&mut self.declared.write()).include(&added);
+        Ok(())
+    }
+
+    /// Stops a controller once its runs are over, and with it the watches that only it needed.
+    pub async fn remove(&self, controller: &str) -> Result<(), StartError> {
+        self.running.remove(controller).await
+    }
+
+    /// Adds a cluster, or changes the way to one.
+    pub async fn join(&self, cluster: &str, connect: impl Into<Connect>) -> Result<(), StartError> {
+        self.running.join(cluster, connect.into()).await
+    }
+
+    /// Removes a cluster, with its caches and pending work. Its objects are not taken for deleted.
+    pub async fn leave(&self, cluster: &str) -> Result<(), StartError> {
+        self.running.leave(cluster).await
+    }
+
+    /// Lets runs under way finish, cancels those that outlast [`Timeouts::drain`](crate::Timeouts::drain), writes the
+    /// last records and releases the state directory.
+    pub async fn shutdown(&self) {
+        self.running.stop().await;
+    }
+
+    /// Waits until the engine has stopped.
+    pub async fn stopped(&self) {
+        self.running.stopped().await;
+    }
+}

@@ -1,0 +1,63 @@
+use std::path::PathBuf;
+
+use decklog_actors::{Connect, Host, StatePlace, Timeouts};
+use decklog_store::{Name, journal::Retention};
+
+/// How and where an [`App`](crate::App) runs.
+#[derive(Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) host: Host,
+    pub(crate) state: StatePlace,
+    pub(crate) retention: Retention,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) namespaces: Vec<String>,
+    pub(crate) labels: String,
+    pub(crate) clusters: Vec<(Name, Connect)>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Options {
+    /// All namespaces, and no state directory.
+    pub fn new() -> Self {
+        let (state, retention, timeouts, namespaces, labels, clusters) = Default::default();
+        Self { host: Host::real(), state, retention, timeouts, namespaces, labels, clusters }
+    }
+
+    /// Where the journal and the snapshot are kept. Without it, the engine runs in memory and records nothing.
+    pub fn state_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { state: StatePlace::Directory(path.into()), ..self }
+    }
+
+    /// How much history the journal keeps.
+    pub fn retention(self, retention: Retention) -> Self {
+        Self { retention, ..self }
+    }
+
+    /// How long the engine waits for things.
+    pub fn timeouts(self, timeouts: Timeouts) -> Self {
+        Self { timeouts, ..self }
+    }
+
+    /// Confines every watch of the local cluster that names no namespace to this one. Repeat it for more.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespaces.push(namespace.into());
+        self
+    }
+
+    /// Confines every controller to those of its own objects that match this label selector.
+    pub fn labels(self, selector: impl Into<String>) -> Self {
+        Self { labels: selector.into(), ..self }
+    }
+
+    /// Another cluster, which joins at the start.
+    pub fn cluster(mut self, name: &str, connect: impl Into<Connect>) -> Self {
+        self.clusters.push((name.into(), connect.into()));
+        self
+    }
+}

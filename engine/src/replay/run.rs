@@ -1,0 +1,95 @@
+//! Replays one run.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use decklog_actors::{Input, panic_message};
+use decklog_store::{
+    Outcome, RunStart,
+    withhold::{PLACEHOLDER, SENSITIVE},
+};
+use futures::FutureExt;
+use tokio::time::{Instant, sleep};
+
+use super::{Difference, RunReport, Tape, Verdict, trace::Trace};
+use crate::{app::Assembly, context::Door};
+
+/// What tokio's panic says when a socket is opened on a runtime that has no I/O driver.
+const NO_IO_DRIVER: &str = "IO is disabled";
+
+/// Needs a runtime with a paused clock and no I/O driver.
+pub(super) async fn replay(app: &Assembly, trace: Trace) -> RunReport {
+    let blank = RunReport::of(&trace, Verdict::Identical);
+    let report = |verdict, difference, used_placeholders| RunReport { verdict, difference, used_placeholders, ..blank };
+    let Trace { id, start: RunStart { controller, key, delivery, .. }, state, steps, outcome: recorded, is_whole } =
+        trace;
+    let Some(plan) = app.controllers.iter().find(|plan| plan.spec.name == controller) else {
+        return report(Verdict::Diverged, Some(Difference::new("the controller", "is not in this app")), false);
+    };
+    let object = plan.spec.object(&state, &key).cloned();
+    if object.is_none() && delivery.is_none() {
+        return report(
+            Verdict::Unverifiable,
+            Some(Difference::new("the object", "is in no recorded cache of this scope")),
+            false,
+        );
+    }
+
+    let breaks_off = matches!(recorded, None | Some(Outcome::Interrupted));
+    let tape = Arc::new(Tape::new(id, state, steps));
+    let input = Input { key, object, delivery };
+    let handled = AssertUnwindSafe(async { plan.run(input, Door::Replay(tape.clone())).await }).catch_unwind();
+    let outcome = tokio::select! {
+        biased;
+        handled = handled => handled.unwrap_or_else(|panic| Outcome::Panicked(panic_message(&*panic))).shortened(),
+        () = tape.surprised(), if !breaks_off => Outcome::Interrupted,
+        () = stuck(&tape, plan.spec.timeout) => Outcome::TimedOut,
+    };
+
+    let (findings, difference) = tape.conclude(breaks_off);
+    let difference = match &outcome {
+        Outcome::Panicked(message) if message.contains(NO_IO_DRIVER) => {
+            Some(Difference::new("the handler", "opens a socket outside its context; move that call into an effect"))
+        }
+        // That is why its remaining calls were not made.
+        _ if outcome.needs_retry()
+            && findings.surprise.is_none()
+            && difference.is_some()
+            && outcome != Outcome::TimedOut =>
+        {
+            difference.map(|dropped| Difference {
+                summary: format!("{}, since the run now {outcome}", dropped.summary),
+                ..dropped
+            })
+        }
+        _ => difference.or_else(|| {
+            recorded
+                .as_ref()
+                .filter(|recorded| !breaks_off && **recorded != outcome)
+                .map(|recorded| Difference::of_outcome(recorded, &outcome))
+        }),
+    };
+    let shows_withheld_config = |difference: &Difference| {
+        app.shared.start.config.contains(SENSITIVE) && difference.to_string().contains(PLACEHOLDER)
+    };
+    let verdict = match &difference {
+        Some(_) if !is_whole || findings.saw_placeholders || findings.missed_cache => Verdict::Unverifiable,
+        Some(difference) if shows_withheld_config(difference) => Verdict::Unverifiable,
+        Some(_) => Verdict::Diverged,
+        None if recorded.is_none() && !is_whole => Verdict::Unverifiable,
+        None if breaks_off => Verdict::Interrupted,
+        None => Verdict::Identical,
+    };
+    report(verdict, difference, findings.saw_placeholders)
+}
+
+/// Resolves when the handler has been unable to go on for its whole timeout. The paused clock moves only then.
+async fn stuck(tape: &Tape, timeout: Duration) {
+    const TICK: Duration = Duration::from_millis(1);
+    let (began, mut wait) = (Instant::now(), TICK);
+    while let Some(left) =
+        timeout.min(Duration::from_secs(1 << 30)).checked_sub(began.elapsed()).filter(|left| !left.is_zero())
+    {
+        sleep(wait.min(left)).await;
+        wait = if tape.skip_unasked() { TICK } else { wait * 2 };
+    }
+}

@@ -1,0 +1,191 @@
+//! Answers a handler from the record of one run, and notices the first thing that it does differently.
+
+use std::time::Duration;
+
+use decklog_store::{Answer, Call, Key, Name, Query, RunId, State, Step};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Difference, difference::same_call, trace::Traced};
+
+pub(crate) struct Tape {
+    steps: Vec<Traced>,
+    cursor: Mutex<Cursor>,
+    /// Notified whenever the cursor changes.
+    moved: Notify,
+}
+
+struct Cursor {
+    taken: Vec<bool>,
+    /// Every step before this one has been taken.
+    first_open: usize,
+    /// The state at the latest step taken, which answers whatever the recorded run never asked.
+    moment: State,
+    /// Gives random numbers beyond the recorded ones.
+    random: fastrand::Rng,
+    /// How many calls are waiting for an answer that is on the tape.
+    waiting: usize,
+    findings: Findings,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    /// A call that the recorded run did not make.
+    pub(super) surprise: Option<Call>,
+    pub(super) saw_placeholders: bool,
+    pub(super) missed_cache: bool,
+}
+
+impl Tape {
+    pub(super) fn new(run: RunId, state: State, steps: Vec<Traced>) -> Self {
+        let cursor = Cursor {
+            taken: vec![false; steps.len()],
+            first_open: 0,
+            moment: state,
+            random: fastrand::Rng::with_seed(run),
+            waiting: 0,
+            findings: Findings::default(),
+        };
+        Self { steps, cursor: Mutex::new(cursor), moved: Notify::new() }
+    }
+
+    pub(crate) fn read(&self, query: &Query) -> State {
+        let mut cursor = self.cursor.lock();
+        // A read from behind the next answer would show the handler its own future.
+        let mut before_answer = self.open(&cursor).take_while(|(_, step)| !matches!(step, Step::Answer { .. }));
+        let found = before_answer
+            .find(|(_, step)| matches!(step, Step::Read(recorded) if recorded == query))
+            .map(|(index, _)| index);
+        drop(before_answer);
+        found
+            .inspect(|index| self.take(&mut cursor, *index))
+            .map_or_else(|| cursor.moment.clone(), |index| self.steps[index].state.clone())
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        let recorded = self.take_first(|step| if let Step::Clock(time) = step { Some(*time) } else { None });
+        recorded.map_or_else(|| self.cursor.lock().moment.time(), |(_, time)| time)
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        let recorded = self.take_first(|step| if let Step::Random(number) = step { Some(*number) } else { None });
+        recorded.map_or_else(|| self.cursor.lock().random.u64(..), |(_, number)| number)
+    }
+
+    pub(crate) fn enqueue(&self, controller: Name, key: Key, after: Duration) -> bool {
+        let refusal = self.make(&Call::Enqueue { controller, key, after }).and_then(|index| self.answer_to(index));
+        refusal.map(|(index, _)| self.take(&mut self.cursor.lock(), index)).is_none()
+    }
+
+    /// Gives the recorded answer, once the handler has taken every step that came before it. A call that has none, or
+    /// was never made, waits for ever.
+    pub(crate) async fn call(&self, call: &Call) -> Answer {
+        let answered = self.make(call).and_then(|index| self.answer_to(index));
+        let Some((index, answer)) = answered else { return std::future::pending().await };
+        // As when live, no call is answered in the poll that made it.
+        tokio::task::yield_now().await;
+        self.cursor.lock().waiting += 1;
+        self.until(|cursor| cursor.first_open >= index).await;
+        let mut cursor = self.cursor.lock();
+        cursor.waiting -= 1;
+        cursor.findings.saw_placeholders |= answer.has_placeholders(call);
+        self.take(&mut cursor, index);
+        answer.clone()
+    }
+
+    pub(crate) fn note_placeholders(&self) {
+        self.cursor.lock().findings.saw_placeholders = true;
+    }
+
+    pub(crate) fn note_unknown_cache(&self) {
+        self.cursor.lock().findings.missed_cache = true;
+    }
+
+    /// For a handler that is stuck: passes over steps that are no decisions, which changed code may have dropped.
+    pub(super) fn skip_unasked(&self) -> bool {
+        let mut cursor = self.cursor.lock();
+        let open =
+            self.steps.get(cursor.first_open).filter(|open| cursor.waiting > 0 && !matches!(open.step, Step::Call(_)));
+        let index = cursor.first_open;
+        open.map(|_| self.take(&mut cursor, index)).is_some()
+    }
+
+    /// Resolves once the handler has made a call that the recorded run did not.
+    pub(super) async fn surprised(&self) {
+        self.until(|cursor| cursor.findings.surprise.is_some()).await;
+    }
+
+    /// What the handler came across, and how its calls differ from the recorded ones.
+    ///
+    /// A record that breaks off is no evidence against calls beyond its end.
+    pub(super) fn conclude(&self, breaks_off: bool) -> (Findings, Option<Difference>) {
+        let mut cursor = self.cursor.lock();
+        let unmade: Vec<_> = self
+            .open(&cursor)
+            .flat_map(|(_, step)| if let Step::Call(call) = step { Some(call) } else { None })
+            .collect();
+        let findings = std::mem::take(&mut cursor.findings);
+        let difference = match (&findings.surprise, unmade.first()) {
+            (Some(_), None) if breaks_off => None,
+            (Some(call), _) => Some(Difference::of_call(call, &unmade)),
+            (None, unmade) => unmade.map(|call| Difference::dropped(call)),
+        };
+        (findings, difference)
+    }
+
+    async fn until(&self, holds: impl Fn(&Cursor) -> bool) {
+        loop {
+            let moved = self.moved.notified();
+            if holds(&self.cursor.lock()) {
+                return;
+            }
+            moved.await;
+        }
+    }
+
+    /// Finds a call on the tape by its content.
+    fn make(&self, call: &Call) -> Option<usize> {
+        let call = call.withheld();
+        let found =
+            self.take_first(|step| matches!(step, Step::Call(recorded) if same_call(recorded, &call)).then_some(()));
+        if found.is_none() {
+            self.cursor.lock().findings.surprise.get_or_insert(call);
+            self.moved.notify_waiters();
+        }
+        found.map(|(index, ())| index)
+    }
+
+    fn answer_to(&self, call: usize) -> Option<(usize, &Answer)> {
+        let position = self.steps[call].position;
+        self.steps.iter().enumerate().skip(call).find_map(|(index, traced)| match &traced.step {
+            Step::Answer { call, answer } if *call == position => Some((index, answer)),
+            _ => None,
+        })
+    }
+
+    fn take_first<T>(&self, matches: impl Fn(&Step) -> Option<T>) -> Option<(usize, T)> {
+        let mut cursor = self.cursor.lock();
+        let found = self.open(&cursor).find_map(|(index, step)| Some((index, matches(step)?)));
+        found.inspect(|(index, _)| self.take(&mut cursor, *index))
+    }
+
+    fn open<'a, 'c>(&'a self, cursor: &'c Cursor) -> impl Iterator<Item = (usize, &'a Step)> + use<'a, 'c> {
+        (cursor.first_open..self.steps.len())
+            .filter(|index| !cursor.taken[*index])
+            .map(|index| (index, &self.steps[index].step))
+    }
+
+    fn take(&self, cursor: &mut Cursor, index: usize) {
+        cursor.taken[index] = true;
+        let is_in_turn = !self
+            .open(cursor)
+            .take_while(|(open, _)| *open < index)
+            .any(|(_, step)| matches!(step, Step::Answer { .. }));
+        if is_in_turn && self.steps[index].position > cursor.moment.position() {
+            cursor.moment = self.steps[index].state.clone();
+        }
+        cursor.first_open += cursor.taken[cursor.first_open..].iter().take_while(|taken| **taken).count();
+        self.moved.notify_waiters();
+    }
+}

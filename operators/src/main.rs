@@ -1,0 +1,8 @@
+//! The `decklog` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    decklog_operators::website::main()
+}
