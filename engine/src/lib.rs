@@ -40,6 +40,7 @@ mod options;
 pub mod replay;
 mod sensitive;
 mod services;
+mod styles;
 
 pub use action::Action;
 pub use app::App;

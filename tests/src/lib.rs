@@ -12,6 +12,8 @@
 
 mod eventually;
 mod loopback;
+#[cfg(doctest)]
+mod manual;
 mod proxy;
 mod server;
 

@@ -113,6 +113,15 @@ impl Caches {
         Ok(self.decode_all(kind, found))
     }
 
+    /// One of the controller's own objects as it is now, unless it is gone.
+    pub(crate) fn current(&self, object: &Stored) -> Option<Arc<Stored>> {
+        let key = object.key();
+        let state = self.query(self.declared.kind.as_ref()?, key.cluster(), || Select::Key(key.clone()));
+        let own = self.declared.sources.iter().filter(|source| source.is_own);
+        let found = newest(own.flat_map(|source| source.cache(&state, key.cluster())), key);
+        found.filter(|found| found.uid() == object.uid()).cloned()
+    }
+
     pub(crate) fn decoder(&self) -> &Decoder {
         &self.declared.shared.decoder
     }

@@ -113,6 +113,16 @@ impl Context {
         self.decoder().once(self.declared.kind.as_ref().ok_or("only a run has an object")?, object)
     }
 
+    /// The same context, with `DynamicObject` standing for the controller's own kind.
+    pub(crate) fn untyped(&self) -> Result<Self> {
+        Ok(self.dynamic(self.declared.kind.as_ref().ok_or("only a run has a kind of its own")?))
+    }
+
+    /// The same context, about another state of the run's key.
+    pub(crate) fn about(self, object: Option<Arc<Stored>>) -> Self {
+        Self { object, ..self }
+    }
+
     fn own(&self) -> Option<(&Kind, &Stored)> {
         self.declared.kind.as_ref().zip(self.object.as_deref())
     }

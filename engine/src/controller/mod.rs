@@ -7,17 +7,16 @@ mod watch;
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use decklog_actors::{Clusters, Deliveries};
+use decklog_actors::Clusters;
 use decklog_store::{Key, Kind};
 pub use declared::Access;
 pub(crate) use declared::{Declared, Shared};
-use futures::FutureExt;
-pub(crate) use plan::{Draft, Plan};
+pub(crate) use plan::{Draft, Handler, Plan, typed};
 pub use predicate::Predicate;
 pub use watch::Watch;
 pub(crate) use watch::WatchDraft;
 
-use crate::{Action, Context, Error, Object, Result, kind_of};
+use crate::{Action, Context, Object, Result, kind_of, styles::Lifecycle};
 
 /// Runs a handler for objects of kind `K`, one run at a time for each.
 ///
@@ -47,7 +46,7 @@ impl<K: Object> Controller<K> {
             timeout: Duration::from_secs(600),
             min_interval: Duration::ZERO,
             resync: None,
-            deliveries: Deliveries::None,
+            lifecycle: Lifecycle::default(),
             handler: None,
         };
         Self { draft, kind: PhantomData }
@@ -143,12 +142,7 @@ impl<K: Object> Controller<K> {
     where
         F: Future<Output = Result<Action>> + Send + 'static,
     {
-        self.draft.handler = Some(Arc::new(move |input, cx| match input.object.map(|object| cx.decode_own(&object)) {
-            Some(Ok(object)) => handler(Arc::new(object), cx).boxed(),
-            // Only a change to the object can mend it, and that will trigger a run.
-            Some(Err(error)) => std::future::ready(Err(Error::terminal(error))).boxed(),
-            None => std::future::ready(Ok(Action::done())).boxed(),
-        }));
+        self.draft.handler = Some(typed(handler));
         self
     }
 

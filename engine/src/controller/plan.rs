@@ -2,15 +2,28 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_actors::{ControllerSpec, Deliveries, Input, Source, StartError};
+use decklog_actors::{ControllerSpec, Input, Source, StartError};
 use decklog_store::{Kind, Name, Outcome};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{Access, Declared, Shared, WatchDraft};
-use crate::{Action, Context, Result, action::outcome, context::Door};
+use crate::{Action, Context, Error, Object, Result, action::outcome, context::Door, styles::Lifecycle};
 
 /// The one form of handler. Each style is an adapter to it.
 pub(crate) type Handler = dyn Fn(Input, Context) -> BoxFuture<'static, Result<Action>> + Send + Sync;
+
+/// Adapts a function of the decoded object.
+pub(crate) fn typed<K: Object, F>(handler: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static) -> Arc<Handler>
+where
+    F: Future<Output = Result<Action>> + Send + 'static,
+{
+    Arc::new(move |input, cx| match input.object.map(|object| cx.decode_own(&object)) {
+        Some(Ok(object)) => handler(Arc::new(object), cx).boxed(),
+        // Only a change to the object can mend it, and that will trigger a run.
+        Some(Err(error)) => std::future::ready(Err(Error::terminal(error))).boxed(),
+        None => std::future::ready(Ok(Action::done())).boxed(),
+    })
+}
 
 pub(crate) struct Draft {
     pub(crate) name: Name,
@@ -21,7 +34,8 @@ pub(crate) struct Draft {
     pub(crate) timeout: Duration,
     pub(crate) min_interval: Duration,
     pub(crate) resync: Option<Duration>,
-    pub(crate) deliveries: Deliveries,
+    pub(crate) lifecycle: Lifecycle,
+    /// The main handler, which runs for objects that exist.
     pub(crate) handler: Option<Arc<Handler>>,
 }
 
@@ -34,8 +48,8 @@ pub(crate) struct Plan {
 
 impl Draft {
     pub(crate) fn plan(self, shared: &Arc<Shared>) -> Result<Plan, StartError> {
-        let handler = self.check()?;
-        let Self { name, own, watches, access, concurrency, timeout, min_interval, resync, deliveries, .. } = self;
+        self.check()?;
+        let Self { name, own, watches, access, concurrency, timeout, min_interval, resync, lifecycle, handler } = self;
         let (kind, clusters) = (shared.mark(&own.kind), own.clusters.clone().unwrap_or_default());
         let mut declared = Declared::new(name.clone(), Some(kind.clone()), shared.clone());
         declared.allow(&kind, Access::Write);
@@ -47,20 +61,21 @@ impl Draft {
         }
         let declared = Arc::new(declared);
         let routed = settled.into_iter().flat_map(|(watch, is_own, sources)| {
-            let route = watch.route(&declared, is_own);
+            let route = watch.route(&declared, is_own.then_some(&lifecycle));
             sources.into_iter().map(move |source| Source { route: route.clone(), ..source })
         });
-        let sources = routed.collect();
+        let (sources, deliveries) = (routed.collect(), lifecycle.deliveries());
         let spec =
             ControllerSpec { name, kind, clusters, sources, deliveries, concurrency, timeout, min_interval, resync };
-        Ok(Plan { spec, declared, handler })
+        Ok(Plan { spec, declared, handler: lifecycle.around(handler) })
     }
 
-    fn check(&self) -> Result<Arc<Handler>, StartError> {
+    fn check(&self) -> Result<(), StartError> {
         let name = &self.name;
         // It becomes a field manager and the reporter of Events.
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let problem = match &self.handler {
+        let of_finalizers = self.lifecycle.problem();
+        let problem = match &of_finalizers {
             _ if !is_plain || !(1..=63).contains(&name.len()) => {
                 "needs a name of 1 to 63 letters, digits, '-', '_' or '.'"
             }
@@ -71,8 +86,11 @@ impl Draft {
             _ if self.own.has_triggers() => {
                 "maps its own watch to other keys; give that mapping a second watch of the kind"
             }
-            None => "has no handler; give it one, such as with `reconcile`",
-            Some(handler) => return Ok(handler.clone()),
+            _ if self.handler.is_none() && self.lifecycle.is_empty() => {
+                "has no handler; give it one, such as with `reconcile`"
+            }
+            Some(problem) => problem,
+            None => return Ok(()),
         };
         Err(StartError::Misuse(format!("the controller {name:?} {problem}")))
     }

@@ -9,7 +9,7 @@ use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, 
 use kube::core::DynamicObject;
 
 use super::{Access, Declared, Predicate, declared::NamedIndex, predicate::Test};
-use crate::{Caches, Object, Result, decode::Decoder, kind_of};
+use crate::{Caches, Object, Result, decode::Decoder, kind_of, styles::Lifecycle};
 
 type Map = dyn Fn(&Arc<Stored>, &Kind, &Caches) -> Result<Vec<Key>> + Send + Sync;
 type IndexFn = dyn Fn(&Stored, &Kind, &Decoder) -> Result<Vec<String>> + Send + Sync;
@@ -202,14 +202,18 @@ impl WatchDraft {
     }
 
     /// How a change becomes keys of the controller that declared `declared`, unless none ever does.
-    pub(crate) fn route(&self, declared: &Arc<Declared>, is_own: bool) -> Option<Arc<Route>> {
+    ///
+    /// The controller's own watch comes with its lifecycle.
+    pub(crate) fn route(&self, declared: &Arc<Declared>, own: Option<&Lifecycle>) -> Option<Arc<Route>> {
+        let (is_own, lifecycle) = (own.is_some(), own.cloned().unwrap_or_default());
         let (declared, kind) = (declared.clone(), declared.shared.mark(&self.kind));
         let (tests, triggers) = (self.tests.clone(), self.triggers.clone());
         if !is_own && triggers.is_empty() {
             return None;
         }
         Some(Arc::new(move |change, state, keys| {
-            if !tests.iter().all(|test| test(change, &kind, &declared.shared.decoder)) {
+            let passes = tests.iter().all(|test| test(change, &kind, &declared.shared.decoder));
+            if !passes && !change.new.as_ref().is_some_and(|object| lifecycle.holds_up(object)) {
                 return;
             }
             if is_own {

@@ -1,0 +1,197 @@
+//! What surrounds a controller's main handler: its finalizers, and the handlers of single events.
+
+use std::sync::Arc;
+
+use decklog_actors::{Deliveries, Input};
+use decklog_store::{Deletion, Delivery, Object as Stored};
+use futures::FutureExt;
+use kube::{api::Patch, core::DynamicObject};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    Action, Context, Controller, Object, Result,
+    controller::{Handler, typed},
+};
+
+#[derive(Clone, Default)]
+pub(crate) struct Lifecycle {
+    /// Each name with its cleanup, in the order in which they run.
+    pub(crate) finalizers: Vec<(String, Arc<Handler>)>,
+    /// It is given the last known state as its input's object.
+    pub(crate) deleted: Option<Arc<Handler>>,
+}
+
+impl<K: Object> Controller<K> {
+    /// Keeps each object from vanishing until `cleanup` has returned [`Action::done`] for it.
+    ///
+    /// The finalizer is added before any other handler sees the object, and the main handler does not see one that is
+    /// being deleted. Several finalizers are cleaned up in the order given, and each is removed as soon as it is done.
+    pub fn finalizer<F>(mut self, name: &str, cleanup: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Action>> + Send + 'static,
+    {
+        self.draft.lifecycle.finalizers.push((name.into(), typed(cleanup)));
+        self
+    }
+
+    /// Calls a handler with the last known state of each deleted object, until it returns [`Action::done`].
+    ///
+    /// With a state directory, that includes objects deleted while the engine was down. One that has only left the
+    /// controller's selector is not deleted. Cleanup that must happen belongs in a [`finalizer`](Self::finalizer).
+    pub fn on_deleted<F>(mut self, handler: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Action>> + Send + 'static,
+    {
+        self.draft.lifecycle.deleted = Some(typed(handler));
+        self
+    }
+}
+
+impl Lifecycle {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.finalizers.is_empty() && self.deliveries() == Deliveries::None
+    }
+
+    pub(crate) fn deliveries(&self) -> Deliveries {
+        if self.deleted.is_some() { Deliveries::Deletions } else { Deliveries::None }
+    }
+
+    /// What is wrong with the finalizers' names.
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.finalizers.iter().enumerate().find_map(|(index, (name, _))| {
+            if !is_qualified_name(name) {
+                return Some(format!("has the finalizer {name:?}, which is not a name like example.com/cleanup"));
+            }
+            let is_repeated = self.finalizers[..index].iter().any(|(earlier, _)| earlier == name);
+            is_repeated.then(|| format!("has two finalizers named {name:?}"))
+        })
+    }
+
+    /// Whether the object's deletion waits for this controller, which no predicate may hide.
+    pub(crate) fn holds_up(&self, object: &Stored) -> bool {
+        object.is_terminating() && finalizers_of(object).is_ok_and(|held| self.names().any(|name| held.contains(name)))
+    }
+
+    /// The whole handler of a controller.
+    pub(crate) fn around(self, main: Option<Arc<Handler>>) -> Arc<Handler> {
+        if let Some(main) = main.clone().filter(|_| self.is_empty()) {
+            return main;
+        }
+        let parts = Arc::new((self, main));
+        Arc::new(move |input, cx| {
+            let parts = parts.clone();
+            async move { parts.0.run(parts.1.as_deref(), input, cx).await }.boxed()
+        })
+    }
+
+    async fn run(&self, main: Option<&Handler>, mut input: Input, cx: Context) -> Result<Action> {
+        if let Some(Delivery::Deleted(deletion)) = &input.delivery {
+            let Some(deleted) = &self.deleted else { return Ok(Action::done()) };
+            if !is_gone(deletion, &cx).await? {
+                return Ok(Action::done());
+            }
+            let object = Some(deletion.last.clone());
+            return deleted(Input { object: object.clone(), ..input }, cx.about(object)).await;
+        }
+        if let Some(object) = input.object.take_if(|_| !self.finalizers.is_empty()) {
+            if object.is_terminating() {
+                return self.finalize(object, input, cx).await;
+            }
+            input.object = self.hold(object, &cx).await?;
+        }
+        match main {
+            Some(main) if input.object.is_some() => main(input, cx).await,
+            _ => Ok(Action::done()),
+        }
+    }
+
+    /// Adds the finalizers that the object lacks. Gives it as it then is, unless its deletion has begun meanwhile.
+    async fn hold(&self, object: Arc<Stored>, cx: &Context) -> Result<Option<Arc<Stored>>> {
+        let held = finalizers_of(&object)?;
+        let missing: Vec<_> = self.names().filter(|name| !held.contains(name)).cloned().collect();
+        if missing.is_empty() {
+            return Ok(Some(object));
+        }
+        // The list is replaced whole, so it must be the one that was read.
+        let metadata = json!({"resourceVersion": object.version().0, "finalizers": ([held, missing].concat())});
+        patch(cx, Patch::Merge(json!({"metadata": metadata}))).await?;
+        Ok(cx.current(&object).filter(|object| !object.is_terminating()))
+    }
+
+    async fn finalize(&self, object: Arc<Stored>, input: Input, cx: Context) -> Result<Action> {
+        let mut latest = Some(object);
+        for (name, cleanup) in &self.finalizers {
+            let Some(object) = latest.clone() else { break };
+            if !finalizers_of(&object)?.contains(name) {
+                continue;
+            }
+            let action = cleanup(Input { object: latest, ..input.clone() }, cx.clone()).await?;
+            if action != Action::done() {
+                return Ok(action);
+            }
+            release(cx.current(&object).as_ref().unwrap_or(&object), name, &cx).await?;
+            latest = cx.current(&object);
+        }
+        Ok(Action::done())
+    }
+
+    fn names(&self) -> impl Iterator<Item = &String> {
+        self.finalizers.iter().map(|(name, _)| name)
+    }
+}
+
+/// Removes one finalizer. It is guarded by what matters and not by the version, so that others' writes to the object
+/// do not make the cleanup run again.
+async fn release(object: &Stored, name: &str, cx: &Context) -> Result<()> {
+    let Some(index) = finalizers_of(object)?.iter().position(|held| held == name) else { return Ok(()) };
+    let path = format!("/metadata/finalizers/{index}");
+    let operations = json!([
+        {"op": "test", "path": "/metadata/uid", "value": object.uid()},
+        {"op": "test", "path": path, "value": name},
+        {"op": "remove", "path": path},
+    ]);
+    match patch(cx, Patch::Json(serde_json::from_value(operations)?)).await {
+        Err(error) if error.is_not_found() => Ok(()),
+        other => other,
+    }
+}
+
+async fn patch(cx: &Context, patch: Patch<serde_json::Value>) -> Result<()> {
+    cx.untyped()?.patch::<DynamicObject>(cx.key(), patch).await.map(drop)
+}
+
+/// Whether an object that left the cache was deleted, and has not just left a selector.
+async fn is_gone(Deletion { last, certain }: &Deletion, cx: &Context) -> Result<bool> {
+    if *certain {
+        return Ok(true);
+    }
+    match cx.untyped()?.fetch::<DynamicObject>(last.key()).await {
+        Ok(live) => Ok(live.is_none_or(|live| live.metadata.uid.as_deref() != Some(last.uid()))),
+        // Its whole kind is gone.
+        Err(error) if error.is_not_found() => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+fn finalizers_of(object: &Stored) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Outline {
+        metadata: Metadata,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        finalizers: Option<Vec<String>>,
+    }
+    Ok(serde_json::from_slice::<Outline>(&object.json())?.metadata.finalizers.unwrap_or_default())
+}
+
+fn is_qualified_name(text: &str) -> bool {
+    let fits = |part: &str, limit: usize, inner: &str| {
+        let is_letter = |c: char| c.is_ascii_alphanumeric();
+        let has_plain_ends = part.starts_with(is_letter) && part.ends_with(is_letter);
+        has_plain_ends && part.len() <= limit && part.chars().all(|c| is_letter(c) || inner.contains(c))
+    };
+    let (domain, name) = text.split_once('/').map_or((None, text), |(domain, name)| (Some(domain), name));
+    fits(name, 63, "-_.") && domain.is_none_or(|domain| fits(domain, 253, "-.") && domain == domain.to_lowercase())
+}

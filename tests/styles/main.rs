@@ -1,0 +1,4 @@
+//! Every handler style, on the embedded cluster and on a real server.
+
+mod reconcile;
+mod stage;
