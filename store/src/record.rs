@@ -6,8 +6,9 @@ use jiff::{Timestamp, fmt::serde::timestamp::microsecond};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CacheId, Deletion, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope, Selector, Step, cache::Overlay,
-    object::Dictionary,
+    CacheId, Deletion, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope, Selector, Step,
+    cache::Overlay,
+    object::{Dictionary, Update},
 };
 
 /// A record's number in its journal. The first is 1.
@@ -62,6 +63,15 @@ pub enum Record {
         cache: CacheId,
         /// Its new state.
         object: Arc<Object>,
+        /// How the engine learnt of it.
+        via: Via,
+    },
+    /// How most `Changed` records are stored. A reader meets one only if the version before it was lost.
+    Updated {
+        /// The cache.
+        cache: CacheId,
+        /// What is new since the version in the cache.
+        update: Update,
         /// How the engine learnt of it.
         via: Via,
     },

@@ -124,10 +124,40 @@ impl State {
             Record::Stopped
             | Record::Gap(_)
             | Record::Checkpoint
+            | Record::Updated { .. }
             | Record::RunStarted(_)
             | Record::Step { .. }
             | Record::RunEnded { .. } => {}
         }
+    }
+
+    /// Takes in a new record, and gives it back as the journal stores it.
+    pub fn append(&mut self, entry: Entry) -> Entry {
+        let shortened = match &entry.record {
+            Record::Changed { cache, object, via } => {
+                let update = self.watched(*cache, object.key()).and_then(|previous| object.update_from(previous));
+                update.map(|update| Record::Updated { cache: *cache, update, via: *via })
+            }
+            _ => None,
+        };
+        self.apply(&entry);
+        Entry { record: shortened.unwrap_or(entry.record), ..entry }
+    }
+
+    /// Takes in a stored record, and gives it back as it was made.
+    pub(crate) fn read(&mut self, mut entry: Entry) -> Entry {
+        if let Record::Updated { cache, update, via } = &entry.record
+            && let Some(object) = self.watched(*cache, update.key()).and_then(|previous| update.after(previous))
+        {
+            entry.record = Record::Changed { cache: *cache, object: Arc::new(object), via: *via };
+        }
+        self.apply(&entry);
+        entry
+    }
+
+    /// What the watch or a sync last delivered of a key.
+    pub fn watched(&self, cache: CacheId, key: &Key) -> Option<&Arc<Object>> {
+        self.cache(cache)?.slot(key)?.watched()
     }
 
     /// Moves on to a later position, when the records before it are lost.

@@ -60,8 +60,7 @@ impl Locked<'_> {
             Record::RunEnded { run, .. } => drop(head.open_runs.remove(&run)),
             _ => {}
         }
-        let entry = Entry { position, time: self.journal.host.now(), record };
-        head.state.apply(&entry);
+        let entry = head.state.append(Entry { position, time: self.journal.host.now(), record });
         if head.status == JournalStatus::Recording {
             head.unwritten.push(entry);
             match head.unwritten.len() {

@@ -134,7 +134,7 @@ impl Follower<'_> {
         parsed.version().0.clone_into(&mut self.version);
         // A removal counts even if the object's last state is too large to keep.
         let feed = self.intake.feed;
-        let last_known = || is_removed.then(|| feed.view().slot(&key)?.watched().cloned())?;
+        let last_known = || is_removed.then(|| feed.watched(&key))?;
         events.extend(self.intake.object(&parsed, key.clone()).or_else(last_known).map(|object| (object, is_removed)));
     }
 }

@@ -13,11 +13,13 @@ pub(super) struct Intake<'a> {
     pub(super) feed: &'a Feed,
     dictionary: Option<Arc<Dictionary>>,
     trainer: Trainer,
+    /// The last object made. In a list, the next is often its sibling.
+    last: Option<Arc<Object>>,
 }
 
 impl<'a> Intake<'a> {
     pub(super) fn new(feed: &'a Feed) -> Self {
-        Self { feed, dictionary: feed.view().dictionary().cloned(), trainer: Trainer::default() }
+        Self { feed, dictionary: feed.view().dictionary().cloned(), trainer: Trainer::default(), last: None }
     }
 
     /// Finds an object's metadata. One bad object is reported and holds up no other.
@@ -28,7 +30,9 @@ impl<'a> Intake<'a> {
     }
 
     pub(super) fn object(&mut self, parsed: &Parsed<'_>, key: Key) -> Option<Arc<Object>> {
-        let object = Object::new(parsed, key, &self.feed.scope, self.dictionary.as_ref());
+        let previous = self.feed.watched(&key);
+        let similar = previous.as_deref().or(self.last.as_deref());
+        let object = Object::like(similar, parsed, key, &self.feed.scope, self.dictionary.as_ref());
         let object = object.inspect_err(|error| self.report(error)).ok()?;
         if self.dictionary.is_none()
             && let Some(dictionary) = self.trainer.sample(&object).map(Arc::new)
@@ -36,7 +40,7 @@ impl<'a> Intake<'a> {
             self.feed.world.journal.append(Record::Trained { cache: self.feed.cache, dictionary: dictionary.clone() });
             self.dictionary = Some(dictionary);
         }
-        Some(Arc::new(object))
+        Some(self.last.insert(Arc::new(object)).clone())
     }
 
     fn report(&self, error: &InvalidObject) {

@@ -8,7 +8,7 @@ mod sync;
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use actix::prelude::*;
-use decklog_store::{Cache, CacheId, Deletion, Key, Object, Position, Record, Scope, Via, cache::Slot};
+use decklog_store::{Cache, CacheId, Deletion, Key, Object, Position, Record, Scope, Via};
 use listing::Listing;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -40,6 +40,10 @@ pub(crate) struct Subscriber {
 }
 
 impl Feed {
+    fn watched(&self, key: &Key) -> Option<Arc<Object>> {
+        self.world.journal.lock().state().watched(self.cache, key).cloned()
+    }
+
     fn view(&self) -> Cache {
         self.world.journal.lock().state().cache(self.cache).expect("a supervisor ends before its cache").clone()
     }
@@ -78,10 +82,7 @@ impl Handler<Watched> for KindSupervisor {
 
     fn handle(&mut self, Watched(events): Watched, _: &mut Context<Self>) {
         for (object, is_removed) in events {
-            let locked = self.0.world.journal.lock();
-            let slot = locked.state().cache(self.0.cache).and_then(|cache| cache.slot(object.key()));
-            let mut old = slot.and_then(Slot::watched).cloned();
-            drop(locked);
+            let mut old = self.0.watched(object.key());
             if let Some(replaced) = old.take_if(|old| old.uid() != object.uid()) {
                 self.commit_event(Change { old: Some(replaced), new: None });
             }

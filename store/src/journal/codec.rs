@@ -3,7 +3,7 @@
 //! It encodes our own envelopes alone. It silently misreads Kubernetes types, so those stay JSON inside them.
 
 use bincode::config::{self, Config};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use super::MAX_BLOCK_BYTES;
 
@@ -17,8 +17,8 @@ pub(crate) fn encode(value: &impl Serialize, into: &mut Vec<u8>) {
 }
 
 /// Decodes one value from the front of `bytes`, and moves past it.
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
-    let (value, length) = bincode::serde::decode_from_slice(bytes, config()).ok()?;
+pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
+    let (value, length) = bincode::serde::borrow_decode_from_slice(bytes, config()).ok()?;
     *bytes = &bytes[length..];
     Some(value)
 }

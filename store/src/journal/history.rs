@@ -232,8 +232,7 @@ impl Iterator for History {
                 }
             }
             self.loss_reported = false;
-            self.state.apply(&entry);
-            return Some(Ok(Item::Entry(entry)));
+            return Some(Ok(Item::Entry(self.state.read(entry))));
         }
     }
 }

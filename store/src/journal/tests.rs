@@ -8,7 +8,7 @@ use super::*;
 use crate::{
     Binding, Deletion, Entry, Key, Position, Record, Schedule, State, Via,
     cache::Overlay,
-    object::Trainer,
+    object::{Object, Parsed, Trainer},
     samples::{object, pod, pods, seeded},
     snapshot::Snapshot,
     storage::{Directory, Memory, Storage},
@@ -32,8 +32,7 @@ impl Recorder {
     fn add(&mut self, record: Record) {
         let position = self.state.position() + 1;
         let entry = Entry { position, time: Timestamp::from_second(position as i64).unwrap(), record };
-        self.state.apply(&entry);
-        self.segment.append(&[entry], drop).unwrap();
+        self.segment.append(&[self.state.append(entry)], drop).unwrap();
     }
 
     fn change(&mut self, count: u64) {
@@ -99,6 +98,29 @@ fn a_checkpoint_holds_the_whole_state() {
     let recovered = recover(&recorder.storage, None).unwrap();
     assert_eq!(recovered.loss, None);
     assert_same(&recovered.state, &recorder.state);
+}
+
+#[test]
+fn an_update_is_stored_short_and_never_joined_to_the_wrong_version() {
+    let memory = Memory::default();
+    let mut recorder = Recorder::new(memory.clone());
+    let mut lengths = Vec::new();
+    for (version, first) in [(1, 0), (2, 5000), (3, 5000)] {
+        let json = json!({"metadata": {"name": "a", "resourceVersion": version.to_string()}, "spec": Vec::from_iter(first..first + 500)});
+        let json = json.to_string();
+        let (parsed, key) = (Parsed::new(json.as_bytes()).unwrap(), Key::new("", "a"));
+        let object =
+            Object::like(recorder.state.watched(1, &key).map(Arc::as_ref), &parsed, key.clone(), &pods(), None);
+        recorder.add(Record::Changed { cache: 1, object: Arc::new(object.unwrap()), via: Via::Watch });
+        lengths.push(memory.list().unwrap()[0].1 as usize);
+    }
+    assert!(lengths[2] - lengths[1] < 100, "{lengths:?}");
+    assert_same(&recover(&recorder.storage, None).unwrap().state, &recorder.state);
+
+    let mut files = memory.files();
+    files.values_mut().for_each(|file| file[lengths[1] - 1] ^= 1);
+    let state = recover(&(Arc::new(Memory::from(files)) as _), None).unwrap().state;
+    assert_eq!(state.watched(1, &Key::new("", "a")).unwrap().version().0, "1");
 }
 
 #[test]

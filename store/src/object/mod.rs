@@ -1,16 +1,15 @@
 //! An object as the cache, the journal and the snapshot share it: compressed JSON and a little metadata.
 
+mod body;
+mod delta;
 pub(crate) mod dictionary;
 mod parsed;
 mod scan;
 
-use std::{
-    borrow::Cow,
-    cmp::Ordering,
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
 
+use body::Body;
+use compact_str::CompactString;
 pub use dictionary::{Dictionary, Trainer};
 pub use parsed::{InvalidObject, Parsed};
 pub use scan::{ScanError, Scanner};
@@ -58,26 +57,71 @@ pub struct Owner<'a> {
 #[derive(Serialize, Deserialize)]
 pub struct Object {
     key: Key,
-    /// The resourceVersion, the UID, and the JSON of the labels and owners, with NULs between.
-    metadata: Box<str>,
-    generation: i64,
-    annotations_hash: u32,
-    terminating: bool,
-    withheld: bool,
-    size: u32,
-    dictionary_id: Option<u32>,
-    #[serde(with = "serde_bytes")]
-    packed: Box<[u8]>,
-    #[serde(skip)]
-    dictionary: OnceLock<Arc<Dictionary>>,
+    uid: Arc<str>,
+    /// The JSON of its labels and of its owners, with a NUL between. Siblings share it.
+    relations: Arc<str>,
+    body: Arc<Body>,
+    revision: Revision,
     /// The JSON with its withheld values, which exists only in the process that fetched it.
     #[serde(skip)]
     clear: Option<Box<[u8]>>,
 }
 
+/// What one version of an object does not share with the one before.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Revision {
+    version: CompactString,
+    generation: i64,
+    annotations_hash: u32,
+    terminating: bool,
+    withheld: bool,
+    /// What turns the body into this version.
+    #[serde(with = "serde_bytes")]
+    edits: Box<[u8]>,
+}
+
+/// A version of an object without all that it shares with the one before, as the journal stores most updates.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Update {
+    key: Key,
+    /// A checksum of what is shared, so that an update is never joined to the wrong version after a gap.
+    lineage: u32,
+    revision: Revision,
+}
+
+impl Update {
+    /// The object that was updated.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The whole object, if this follows on from `previous`.
+    pub(crate) fn after(&self, previous: &Object) -> Option<Object> {
+        (self.lineage == previous.lineage()).then(|| Object {
+            key: previous.key.clone(),
+            uid: previous.uid.clone(),
+            relations: previous.relations.clone(),
+            body: previous.body.clone(),
+            revision: self.revision.clone(),
+            clear: None,
+        })
+    }
+}
+
 impl Object {
     /// Makes the form that a cache of `scope` keeps.
     pub fn new(
+        parsed: &Parsed<'_>,
+        key: Key,
+        scope: &Scope,
+        dictionary: Option<&Arc<Dictionary>>,
+    ) -> Result<Self, InvalidObject> {
+        Self::like(None, parsed, key, scope, dictionary)
+    }
+
+    /// The same, sharing what it can with a similar object: its own previous version, or a sibling.
+    pub fn like(
+        similar: Option<&Self>,
         parsed: &Parsed<'_>,
         key: Key,
         scope: &Scope,
@@ -93,20 +137,32 @@ impl Object {
         } else {
             (json, None)
         };
-        let metadata = [parsed.version.as_bytes(), parsed.uid.as_bytes(), parsed.labels, parsed.owners].join(&0);
-        Ok(Self {
-            key,
-            metadata: String::from_utf8_lossy(&metadata).into(),
+
+        let previous = similar.filter(|similar| similar.key == key && *similar.uid == *parsed.uid);
+        let edited = previous.and_then(|Self { body, .. }| {
+            // Edits add up from version to version. Past this, a new body is the smaller.
+            let edits = delta::between(&body.json()?, &stored, body.packed.len() / 2)?;
+            Some((body.clone(), edits.as_slice().into()))
+        });
+        let (body, edits) = edited.unwrap_or_else(|| (Arc::new(Body::new(&stored, dictionary)), Box::default()));
+        let relations = [parsed.labels, parsed.owners].join(&0);
+        let shared_relations =
+            similar.map(|similar| &similar.relations).filter(|shared| shared.as_bytes() == relations);
+        let revision = Revision {
+            version: parsed.version.as_ref().into(),
             generation: parsed.generation,
             // A checksum of a withheld annotation would let a short secret be guessed.
             annotations_hash: if withheld { annotations_hash(&stored) } else { crc32fast::hash(parsed.annotations) },
             terminating: parsed.terminating,
             withheld,
-            size: stored.len() as u32,
-            dictionary_id: dictionary.map(|dictionary| dictionary.id()),
-            // Copied, because shrinking in place would leave the allocator a hole per object.
-            packed: dictionary::compress(&stored, dictionary.map(Arc::as_ref)).as_slice().into(),
-            dictionary: dictionary.cloned().map(OnceLock::from).unwrap_or_default(),
+            edits,
+        };
+        Ok(Self {
+            key: previous.map_or(key, |previous| previous.key.clone()),
+            uid: previous.map_or_else(|| parsed.uid.as_ref().into(), |previous| previous.uid.clone()),
+            relations: shared_relations.cloned().unwrap_or_else(|| String::from_utf8_lossy(&relations).into()),
+            body,
+            revision,
             clear,
         })
     }
@@ -118,47 +174,47 @@ impl Object {
 
     /// Its resourceVersion.
     pub fn version(&self) -> Version<'_> {
-        Version(self.part(0))
+        Version(&self.revision.version)
     }
 
     /// Its UID, which is its identity.
     pub fn uid(&self) -> &str {
-        self.part(1)
+        &self.uid
     }
 
     /// Its generation, or 0 if its kind has none.
     pub fn generation(&self) -> i64 {
-        self.generation
+        self.revision.generation
     }
 
     /// Whether its deletion has been asked for.
     pub fn is_terminating(&self) -> bool {
-        self.terminating
+        self.revision.terminating
     }
 
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&str> {
-        label(self.part(2).as_bytes(), key)
+        label(self.relations().0.as_bytes(), key)
     }
 
     /// Whether both have the same labels.
     pub fn same_labels(&self, other: &Self) -> bool {
-        self.part(2) == other.part(2)
+        self.relations().0 == other.relations().0
     }
 
     /// Whether both have the same annotations.
     pub fn same_annotations(&self, other: &Self) -> bool {
-        self.annotations_hash == other.annotations_hash
+        self.revision.annotations_hash == other.revision.annotations_hash
     }
 
     /// Its owner references.
     pub fn owners(&self) -> Vec<Owner<'_>> {
-        serde_json::from_str(self.part(3)).unwrap_or_default()
+        serde_json::from_str(self.relations().1).unwrap_or_default()
     }
 
     /// Whether [`json`](Self::json) has placeholders where values were withheld.
     pub fn has_placeholders(&self) -> bool {
-        self.withheld && self.clear.is_none()
+        self.revision.withheld && self.clear.is_none()
     }
 
     /// Its JSON, with any withheld values that this process knows.
@@ -168,29 +224,40 @@ impl Object {
 
     /// Its JSON as the journal has it. This is empty if its dictionary was lost in a gap.
     pub fn stored_json(&self) -> Vec<u8> {
-        let size = (self.size as usize).min(4 * MAX_BYTES);
-        dictionary::decompress(&self.packed, size, self.dictionary.get().map(Arc::as_ref)).unwrap_or_default()
+        let edits = &self.revision.edits;
+        self.body
+            .json()
+            .and_then(|json| if edits.is_empty() { Some(json) } else { delta::apply(&json, edits) })
+            .unwrap_or_default()
     }
 
-    /// The length of its JSON.
+    /// About how long its JSON is.
     pub fn size(&self) -> usize {
-        self.size as usize
+        self.body.size()
+    }
+
+    /// This version without what it shares with `previous`, if it shares all that an update can leave out.
+    pub(crate) fn update_from(&self, previous: &Self) -> Option<Update> {
+        let follows = Arc::ptr_eq(&self.body, &previous.body) && self.relations == previous.relations;
+        follows.then(|| Update { key: self.key.clone(), lineage: self.lineage(), revision: self.revision.clone() })
     }
 
     pub(crate) fn dictionary_id(&self) -> Option<u32> {
-        self.dictionary_id
+        self.body.dictionary_id
     }
 
     /// Gives an object that was read from disk its dictionary. False if that is not to be found.
     pub(crate) fn link(&self, find: impl FnOnce(u32) -> Option<Arc<Dictionary>>) -> bool {
-        match self.dictionary_id {
-            Some(id) if self.dictionary.get().is_none() => find(id).map(|found| self.dictionary.set(found)).is_some(),
-            _ => true,
-        }
+        self.body.link(find)
     }
 
-    fn part(&self, index: usize) -> &str {
-        self.metadata.split('\0').nth(index).unwrap_or_default()
+    fn lineage(&self) -> u32 {
+        crc32fast::hash(&self.body.packed) ^ crc32fast::hash(self.relations.as_bytes())
+    }
+
+    /// The JSON of its labels and of its owners.
+    fn relations(&self) -> (&str, &str) {
+        self.relations.split_once('\0').unwrap_or_default()
     }
 }
 

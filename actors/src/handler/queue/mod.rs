@@ -91,6 +91,8 @@ impl Slot {
             (_, Some(last)) if *last == trigger => {}
             (MAX_TRIGGERS.., Some(Trigger::More(count))) => *count += 1,
             (MAX_TRIGGERS.., _) => self.triggers.push(Trigger::More(1)),
+            // Most keys get one trigger, and after a start there is a slot for every object.
+            (0, _) => self.triggers = vec![trigger],
             _ => self.triggers.push(trigger),
         }
     }

@@ -40,6 +40,9 @@ impl<'a> Description<'a> {
             Record::Changed { cache, object, via } => {
                 ("changed", format!("{} {object:?}{}", self.kind(*cache), by_sync(via)))
             }
+            Record::Updated { cache, update, .. } => {
+                ("changed", format!("{} {}, from a version that is lost", self.kind(*cache), update.key()))
+            }
             Record::Removed { cache, object, via } => {
                 ("removed", format!("{} {}{}", self.kind(*cache), object.key(), by_sync(via)))
             }

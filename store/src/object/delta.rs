@@ -1,0 +1,92 @@
+//! A version of an object as edits to an earlier one. Finding them costs a fraction of compressing it anew.
+
+use memchr::{memchr2, memmem};
+use serde_bytes::Bytes;
+
+use crate::journal::codec;
+
+/// How much of the new text must be found in the old one to take the two as aligned again.
+const ANCHOR_BYTES: usize = 12;
+/// How far ahead in the old text that is looked for.
+const WINDOW_BYTES: usize = 512;
+
+/// The edits that turn `old` into `new`, unless they would take more than `limit` bytes.
+///
+/// Each is a number of bytes to keep, a number to drop, and bytes to insert. What follows the last is kept.
+pub(super) fn between(mut old: &[u8], mut new: &[u8], limit: usize) -> Option<Vec<u8>> {
+    let mut edits = Vec::with_capacity(256);
+    loop {
+        let kept = common_prefix(old, new);
+        (old, new) = (&old[kept..], &new[kept..]);
+        if old.is_empty() && new.is_empty() {
+            return Some(edits);
+        }
+        let (dropped, inserted) = realign(old, new, limit.checked_sub(edits.len())?)?;
+        codec::encode(&(kept, dropped, Bytes::new(&new[..inserted])), &mut edits);
+        (old, new) = (&old[dropped..], &new[inserted..]);
+    }
+}
+
+/// Gives nothing unless the edits were made for text like `old`.
+pub(super) fn apply(mut old: &[u8], mut edits: &[u8]) -> Option<Vec<u8>> {
+    let mut new = Vec::with_capacity(old.len() + edits.len());
+    while !edits.is_empty() {
+        let (kept, dropped, inserted): (usize, usize, &Bytes) = codec::decode(&mut edits)?;
+        new.extend(old.split_off(..kept)?);
+        new.extend(&inserted[..]);
+        old = old.get(dropped..)?;
+    }
+    new.extend(old);
+    Some(new)
+}
+
+/// Where two texts that differ at their first byte agree again. In JSON, that is at a quote or a comma.
+fn realign(old: &[u8], new: &[u8], limit: usize) -> Option<(usize, usize)> {
+    let mut at = 0;
+    while let Some(anchor) = memchr2(b'"', b',', &new[at..]).and_then(|next| {
+        at += next;
+        new.get(at..at + ANCHOR_BYTES).filter(|_| at <= limit)
+    }) {
+        if let Some(found) = memmem::find(&old[..old.len().min(at + WINDOW_BYTES)], anchor) {
+            return Some((found, at));
+        }
+        at += 1;
+    }
+    (new.len() <= limit).then_some((old.len(), new.len()))
+}
+
+fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+    let chunks = std::iter::zip(a.as_chunks::<32>().0, b.as_chunks::<32>().0);
+    let whole = 32 * chunks.take_while(|(a, b)| a == b).count();
+    whole + std::iter::zip(&a[whole..], &b[whole..]).take_while(|(a, b)| a == b).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::samples::{json_values, seeded};
+
+    #[test]
+    fn scattered_changes_cost_little_more_than_themselves() {
+        let text = |version: u32, phase: &str| {
+            let spec: Vec<_> = (0..200).map(|n| format!("setting number {n}")).collect();
+            json!({"metadata": {"resourceVersion": version}, "spec": spec, "status": {"phase": phase, "zone": "somewhere"}})
+        };
+        let [old, new] = [text(9, "Pending"), text(10, "Running")].map(|json| json.to_string().into_bytes());
+        assert!(between(&old, &new, 1000).unwrap().len() < 30);
+        assert_eq!(between(&old, &[b'x'; 1001], 1000), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn edits_give_back_the_new_text(shared in json_values(), a in json_values(), b in json_values()) {
+            let [old, new] = [json!([a, shared, b]), json!([shared, b, a, shared])].map(|json| json.to_string().into_bytes());
+            prop_assert_eq!(apply(&old, &between(&old, &new, usize::MAX).unwrap()), Some(new));
+        }
+    }
+}
