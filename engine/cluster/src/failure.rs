@@ -2,16 +2,18 @@
 
 use std::fmt::Display;
 
+use http::Response;
+use http_body_util::{BodyExt, Full};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{json::Json, kind::Kind};
+use crate::{Body, api, json::Json, kind::Kind};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub(crate) struct Failure {
-    pub(crate) code: u16,
+    code: u16,
     reason: &'static str,
     message: String,
     details: Value,
@@ -49,6 +51,11 @@ impl Failure {
         Self::new(404, "NotFound", "the server could not find the requested resource").with_details(json!({}))
     }
 
+    /// Where no API group answers, a real server's reply is plain text.
+    pub(crate) fn no_page() -> Self {
+        Self::new(404, "", "404 page not found\n")
+    }
+
     pub(crate) fn wrong_method() -> Self {
         Self::new(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
             .with_details(json!({}))
@@ -69,6 +76,13 @@ impl Failure {
 
     pub(crate) fn about(self, kind: &Kind, name: &str) -> Self {
         self.with_details(details(&kind.group, &kind.plural, name))
+    }
+
+    pub(crate) fn response(self) -> Response<Body> {
+        match (self.code, self.reason) {
+            (404, "") => api::respond_with(404, "text/plain; charset=utf-8", Full::from(self.message).boxed_unsync()),
+            _ => api::respond(self.code, &self.status()),
+        }
     }
 
     pub(crate) fn status(&self) -> Value {

@@ -9,7 +9,7 @@ use crate::{
     builtin,
     custom::Custom,
     failure::qualified,
-    json::Path,
+    json::{Json, Path},
     object::Object,
     schema::{Format, Schema},
 };
@@ -64,7 +64,7 @@ impl Kind {
             self.storage = self.resource.clone();
         }
         self.blank = serde_json::json!({"metadata": {}});
-        schema.decode(&mut self.blank, Path::Root, &mut Vec::new()).expect("a blank object fits any schema");
+        schema.decode(&mut self.blank, Path::Root, &mut Default::default()).expect("a blank object fits any schema");
         self.schema = schema;
         Arc::new(self)
     }
@@ -78,9 +78,21 @@ impl Kind {
         self.custom.as_ref().map_or(self.storage == self.resource, |custom| custom.stored_as == self.api_version)
     }
 
+    /// The group that validation errors name, which is that of the storage.
+    pub(crate) fn home_group(&self) -> &str {
+        self.storage.split_once('.').map_or("", |(_, group)| group)
+    }
+
     /// Tells apart the definitions that a resource has had.
     pub(crate) fn edition(&self) -> Option<u64> {
         self.custom.as_ref().map(|custom| custom.edition)
+    }
+
+    /// The blank fields in a custom object's metadata. The real server stores them as they were applied and drops them
+    /// on reading, so a later write that seems to change nothing can still make a new version.
+    pub(crate) fn blanks(&self, value: &Value) -> impl Iterator<Item = &'static str> {
+        let fields = ["labels", "annotations", "finalizers", "ownerReferences"].into_iter();
+        fields.filter(|field| self.custom.is_some() && value["metadata"].get(field).is_some_and(Json::is_blank))
     }
 
     /// The stored form of a value of this kind.
@@ -95,7 +107,7 @@ impl Kind {
 
     /// A stored object as this kind serves it: in this version, with the defaults of today's definition.
     pub(crate) fn view(&self, stored: &Arc<Object>) -> Arc<Object> {
-        if self.is_storage() && stored.edition == self.edition() {
+        if self.is_storage() && stored.edition == self.edition() && self.blanks(&stored.value).next().is_none() {
             return stored.clone();
         }
         let mut value = stored.value.clone();
@@ -114,5 +126,5 @@ impl Kind {
 fn convert(value: &mut Value, api_version: &str, schema: &Schema) {
     value["apiVersion"] = api_version.into();
     // Only embedded metadata can fail to decode, and it is left as it was.
-    _ = schema.decode(value, Path::Root, &mut Vec::new());
+    _ = schema.decode(value, Path::Root, &mut Default::default());
 }

@@ -121,7 +121,7 @@ impl Cluster {
     {
         let (head, body) = request.into_parts();
         let answer = api::read_body(body).await.and_then(|body| api::route(&self.state, &head, body));
-        answer.unwrap_or_else(|failure| api::respond(failure.code, &failure.status()))
+        answer.unwrap_or_else(failure::Failure::response)
     }
 }
 

@@ -24,7 +24,7 @@ use tokio_rustls::{
     server::TlsStream,
 };
 
-use crate::{Cluster, api, failure::Failure};
+use crate::{Cluster, failure::Failure};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -81,7 +81,7 @@ impl Cluster {
         let (cluster, expected) = (self.clone(), Sha256::digest(format!("Bearer {token}")));
         Router::new().fallback(async move |request: Request| {
             if request.headers().get(http::header::AUTHORIZATION).map(Sha256::digest) != Some(expected) {
-                return api::respond(401, &Failure::new(401, "Unauthorized", "Unauthorized").status());
+                return Failure::new(401, "Unauthorized", "Unauthorized").response();
             }
             cluster.answer(request).await
         })

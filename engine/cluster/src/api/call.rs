@@ -73,7 +73,7 @@ impl<'a> Call<'a> {
         };
         let [plural, name, subresource] = [0, 1, 2].map(|index| path.get(index).copied().unwrap_or_default());
         let found = state.kinds().find(|kind| kind.plural == plural && kind.group == group && kind.version == version);
-        let Some(kind) = found.cloned() else { return Err(super::discovery::unknown(group, version, plural)) };
+        let Some(kind) = found.cloned() else { return Err(super::discovery::unknown(state, group, version, plural)) };
         if kind.refused.iter().any(|refused| refused == subresource) {
             return Err(Failure::unsupported(format!("the {subresource} subresource of {}", kind.resource)));
         }

@@ -2,9 +2,11 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Response;
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::{respond, respond_with};
 use crate::{
@@ -12,7 +14,7 @@ use crate::{
     failure::{Failure, Result, qualified},
     json::Json,
     kind::Kind,
-    state::{NAMESPACES, State},
+    state::{DEFINITIONS, NAMESPACES, State},
 };
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -26,12 +28,13 @@ const UNMODELLED: &str = "admissionregistration.k8s.io apiregistration.k8s.io au
     ipaddresses.networking.k8s.io networkpolicies.networking.k8s.io servicecidrs.networking.k8s.io";
 
 /// Why there is no such resource. A 404 for one that a real server has would read as "no such object".
-pub(super) fn unknown(group: &str, version: &str, plural: &str) -> Failure {
+pub(super) fn unknown(state: &State, group: &str, version: &str, plural: &str) -> Failure {
     let resource = qualified(plural, group);
     if UNMODELLED.split(' ').any(|lacking| lacking == group || lacking == resource && version == "v1") {
         return Failure::unsupported(format!("the resource {}", resource.trim_start_matches('.')));
     }
-    Failure::no_route()
+    let is_builtin = state.kinds().any(|kind| kind.group == group && kind.custom.is_none());
+    if is_builtin { Failure::no_route() } else { Failure::no_page() }
 }
 
 pub(super) fn answer(state: &State, path: &[&str], accept: &str) -> Result<Response<Body>> {
@@ -62,7 +65,7 @@ pub(super) fn answer(state: &State, path: &[&str], accept: &str) -> Result<Respo
             group["apiVersion"] = "v1".into();
             group
         }
-        ["apis", name] => return Err(unknown(name, "", "")),
+        ["apis", name] => return Err(unknown(state, name, "", "")),
         ["api", version] => resources(state, "", version)?,
         ["apis", group, version] => resources(state, group, version)?,
         _ => return Err(Failure::unsupported(format!("the path /{}", path.join("/")))),
@@ -100,7 +103,10 @@ fn group(state: &State, name: &str) -> Value {
 
 /// Adds what both forms of discovery say about a resource.
 fn describe(kind: &Kind, mut resource: Value) -> Value {
-    let verbs = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
+    let verbs = match kind.custom {
+        None => ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"],
+        Some(_) => ["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"],
+    };
     resource["verbs"] =
         verbs.into_iter().filter(|verb| (*verb, &*kind.resource) != ("deletecollection", NAMESPACES)).collect();
     resource.set("shortNames", kind.short_names.clone());
@@ -109,14 +115,18 @@ fn describe(kind: &Kind, mut resource: Value) -> Value {
 }
 
 fn resources(state: &State, group: &str, version: &str) -> Result<Value> {
-    let first = kinds_in(state, group, version).next().ok_or_else(|| unknown(group, version, ""))?;
+    let first = kinds_in(state, group, version).next().ok_or_else(|| unknown(state, group, version, ""))?;
     let mut resources = Vec::new();
     for kind in kinds_in(state, group, version) {
         let entry = |name: String, singular: &str| {
             json!({"name": name, "singularName": singular, "namespaced": !kind.cluster_scoped, "kind": kind.kind,
                 "verbs": STATUS_VERBS})
         };
-        resources.push(describe(kind, entry(kind.plural.clone(), &kind.singular)));
+        let (mut resource, stored) = (entry(kind.plural.clone(), &kind.singular), state.storage_kind(&kind.storage));
+        let version = if stored.resource == DEFINITIONS { "v1beta1" } else { &stored.version };
+        let hash = Sha256::digest(format!("{}/{version}/{}", stored.group, stored.kind));
+        resource["storageVersionHash"] = BASE64_STANDARD.encode(&hash[..8]).into();
+        resources.push(describe(kind, resource));
         resources.extend(kind.status.then(|| entry(format!("{}/status", kind.plural), "")));
     }
     let mut list = json!({"kind": "APIResourceList", "groupVersion": first.api_version, "resources": resources});

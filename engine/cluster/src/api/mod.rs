@@ -73,7 +73,7 @@ pub(crate) fn route(shared: &Arc<Mutex<State>>, head: &Parts, body: Bytes) -> Re
 
     let mut response = match answer {
         Ok((code, bytes)) => respond_with(code, JSON, Full::new(bytes).boxed_unsync()),
-        Err(failure) => respond(failure.code, &failure.status()),
+        Err(failure) => failure.response(),
     };
     for warning in call.warnings.take() {
         if let Ok(value) = HeaderValue::try_from(format!("299 - {warning:?}")) {
@@ -116,7 +116,7 @@ pub(crate) fn respond(code: u16, value: &Value) -> Response<Body> {
     respond_with(code, JSON, Full::from(value.to_string()).boxed_unsync())
 }
 
-fn respond_with(code: u16, content_type: &'static str, body: Body) -> Response<Body> {
+pub(crate) fn respond_with(code: u16, content_type: &'static str, body: Body) -> Response<Body> {
     let response =
         Response::builder().status(code).header(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.body(body).expect("the code and header are valid")

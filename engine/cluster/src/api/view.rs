@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::table;
 use crate::{
+    builtin::TEMPLATE_GENERATION,
     failure::{Failure, Result},
     json::Json,
     kind::Kind,
@@ -53,7 +54,7 @@ impl View {
             Shape::Whole => self.kind.view(stored).bytes().clone(),
             Shape::Metadata => {
                 let mut out = Vec::new();
-                stored.write_metadata(&mut out);
+                self.kind.view(stored).write_metadata(&mut out);
                 out.into()
             }
             Shape::Table(_) => {
@@ -91,7 +92,7 @@ impl View {
                 out.extend((index > 0).then_some(b','));
                 match self.shape {
                     Shape::Whole => kind.view(object).write_item(out),
-                    _ => object.write_metadata(out),
+                    _ => kind.view(object).write_metadata(out),
                 }
             }
             out.push(b']');
@@ -118,7 +119,13 @@ impl View {
     fn table(&self, objects: &[Arc<Object>], in_rows: Option<&Shape>, metadata: &Value, now: Timestamp) -> Bytes {
         let row = |stored: &Arc<Object>| {
             let bytes = in_rows.map(|&shape| Self { shape, ..self.clone() }.object(stored, now));
-            let object: Option<Value> = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            let mut object: Value = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+            // The real server takes this metadata from its internal form, where the count is not an annotation.
+            if self.kind.resource == "daemonsets.apps" && in_rows == Some(&Shape::Metadata) {
+                let meta = &mut object["metadata"];
+                meta["annotations"].unset(TEMPLATE_GENERATION);
+                meta.set("annotations", Some(meta["annotations"].clone()).filter(|rest| !rest.is_blank()));
+            }
             json!({"cells": table::cells(&self.kind, stored, now), "object": object})
         };
         let table = json!({

@@ -34,7 +34,9 @@ pub(super) fn open(shared: &Arc<Mutex<State>>, state: &mut State, call: &Call) -
     let (selector, resource) = (call.selector()?, &call.kind.storage);
     let timeout = call.query.number("timeoutSeconds")?.filter(|seconds| *seconds > 0).unwrap_or(DEFAULT_TIMEOUT);
     let version = call.query.number("resourceVersion")?.filter(|version| *version > 0);
-    let (current, oldest, now) = (state.store.revision(), state.store.oldest(resource), state.now());
+    let (current, now) = (state.store.revision(), state.now());
+    // A changed definition starts a new watch cache, which knows nothing earlier.
+    let oldest = state.store.oldest(resource).max(call.kind.edition().unwrap_or(0));
 
     let says_initial = !call.query.get("sendInitialEvents").is_empty();
     let mut causes = Causes::default();

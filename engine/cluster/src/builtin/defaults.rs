@@ -28,6 +28,12 @@ pub(super) fn of_type(name: &str) -> Option<fn(&mut Value)> {
         },
         "core.NodeStatus" => |status| status.or("allocatable", status["capacity"].clone()),
         "core.Pod" => pod,
+        // `serviceAccount` is the old name of `serviceAccountName`.
+        "core.PodSpec" => |spec| {
+            spec.or("serviceAccountName", spec["serviceAccount"].clone());
+            spec.set("serviceAccount", spec["serviceAccountName"].clone());
+        },
+        "core.LoadBalancerIngress" => |ingress| ingress.or("ipMode", ingress.get("ip").map(|_| "VIP")),
         "core.Secret" => |secret| {
             for (key, text) in secret.unset("stringData").unwrap_or_default().entries() {
                 secret["data"][key] = BASE64_STANDARD.encode(text.text()).into();

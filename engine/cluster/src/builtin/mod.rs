@@ -16,7 +16,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-pub(crate) use prepare::convert_event;
+pub(crate) use prepare::{TEMPLATE_GENERATION, convert_event};
 pub(crate) use rules::check_metadata;
 pub(crate) use service::Addresses;
 
@@ -87,7 +87,7 @@ impl Types {
             {
                 if zero.is_object() {
                     self.read(property)
-                        .decode(&mut zero, Path::Root, &mut Vec::new())
+                        .decode(&mut zero, Path::Root, &mut Default::default())
                         .expect("an empty struct decodes");
                 }
                 zeros.push((field.clone(), zero));

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use crate::{
     failure::{Causes, Failure, Result},
-    json::{Json, Path},
+    json::Json,
 };
 
 pub(super) fn prepare(pod: &mut Value, old: Option<&Value>) -> Result<()> {
     let spec = &mut pod["spec"];
-    mirror_account(spec);
+
     for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
         let tolerates = |given: &Value| {
             (given["key"] == key || given["key"].is_null())
@@ -34,12 +34,6 @@ pub(super) fn prepare(pod: &mut Value, old: Option<&Value>) -> Result<()> {
     Ok(())
 }
 
-/// `serviceAccount` is the old name of `serviceAccountName`.
-pub(super) fn mirror_account(spec: &mut Value) {
-    spec.or("serviceAccountName", spec["serviceAccount"].clone());
-    spec.set("serviceAccount", spec["serviceAccountName"].clone());
-}
-
 fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     spec["containers"].list().iter().chain(spec["initContainers"].list())
 }
@@ -58,7 +52,9 @@ fn quality_of_service(spec: &Value) -> &'static str {
     }
 }
 
-pub(super) fn check_spec(spec: &Value, path: Path, causes: &mut Causes) {
+/// `claims` are those of a StatefulSet, which become volumes of its pods.
+pub(super) fn check_spec(spec: &Value, path: &str, claims: &[Value], causes: &mut Causes) {
+    let volumes = spec["volumes"].list().iter().chain(claims.iter().map(|claim| &claim["metadata"]));
     let mut names = Vec::new();
     for list in ["containers", "initContainers"] {
         for (index, container) in spec[list].list().iter().enumerate() {
@@ -67,9 +63,7 @@ pub(super) fn check_spec(spec: &Value, path: Path, causes: &mut Causes) {
             }
             names.push(&container["name"]);
             for (mount_index, mount) in container["volumeMounts"].list().iter().enumerate() {
-                // A StatefulSet's claims become volumes later, so only its pods can be checked.
-                let is_pod = matches!(path, Path::Field(Path::Root, _));
-                if is_pod && !spec["volumes"].list().iter().any(|volume| volume["name"] == mount["name"]) {
+                if !volumes.clone().any(|volume| volume["name"] == mount["name"]) {
                     let field = format!("{path}.{list}[{index}].volumeMounts[{mount_index}].name");
                     causes.add("FieldValueNotFound", field, format!("Not found: {}", mount["name"]));
                 }

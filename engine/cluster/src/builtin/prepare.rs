@@ -11,7 +11,7 @@ use crate::{
     state::{DEFINITIONS, State},
 };
 
-pub(super) const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
+pub(crate) const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 impl State {
     /// Prepares a built-in object, and checks the rules of its kind. `old` is absent on creation.
@@ -22,9 +22,9 @@ impl State {
         old: Option<&Value>,
         causes: &mut Causes,
     ) -> Result<()> {
-        if let Some(path) = &kind.pod_template {
-            pod::mirror_account(&mut path.split('.').fold(&mut *new, |value, key| &mut value[key])["spec"]);
-        }
+        // Storage does not tell an empty list from none.
+        let fields = new.as_object_mut().into_iter().flatten();
+        fields.filter(|(_, field)| field.is_array() && field.is_blank()).for_each(|(_, field)| *field = Value::Null);
         match (kind.resource.as_str(), old) {
             ("pods", _) => pod::prepare(new, old)?,
             ("services", _) => self.prepare_service(new, old.map_or(&NULL, |old| &old["spec"]), causes),
@@ -99,5 +99,5 @@ pub(crate) fn convert_event(event: &mut Value) {
     }
     event["apiVersion"] = if to_core { "v1" } else { "events.k8s.io/v1" }.into();
     let schema = &super::TYPES[if to_core { "core.Event" } else { "events.Event" }];
-    schema.decode(event, Path::Root, &mut Vec::new()).expect("the fields have the same types");
+    schema.decode(event, Path::Root, &mut Default::default()).expect("the fields have the same types");
 }

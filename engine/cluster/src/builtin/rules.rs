@@ -14,7 +14,6 @@ use crate::{
 /// The rule of a type, wherever it occurs.
 pub(super) fn of_type(name: &str) -> Option<fn(&Value, Path, &mut Causes)> {
     Some(match name {
-        "core.PodSpec" => pod::check_spec,
         "core.PodTemplateSpec" => |template, path, causes| {
             check_labels(&template["metadata"]["labels"], Path::Field(&path, "labels"), causes);
         },
@@ -44,12 +43,19 @@ pub(super) fn check(kind: &Kind, new: &Value, old: Option<&Value>, causes: &mut 
     }
     match kind.resource.as_str() {
         "configmaps" | "secrets" => check_data(kind, new, old.unwrap_or(&NULL), causes),
+        "pods" => pod::check_spec(&new["spec"], "spec", &[], causes),
+        "events" if new["eventTime"].is_null() => {
+            let about = new["involvedObject"]["namespace"].as_str().unwrap_or("default");
+            if new["metadata"]["namespace"] != about {
+                causes.invalid("involvedObject.namespace", about, "does not match event.namespace");
+            }
+        }
         "events.events.k8s.io" if old.is_none() => {
-            let fields = ["action", "reason", "reportingInstance", "type"].map(|field| (field, field));
-            for (field, called) in fields.into_iter().chain([("reportingController", "reportingComponent")]) {
-                if new[field].is_blank() {
-                    causes.required(called);
-                }
+            let needed = ["action", "reason", "reportingController", "reportingInstance"];
+            needed.iter().filter(|field| new[field].is_null()).for_each(|field| causes.required(field));
+            Format::QualifiedName.check("reportingController", new["reportingController"].text(), causes);
+            if !matches!(new["type"].text(), "Normal" | "Warning") {
+                causes.invalid("type", new["type"].clone(), "must be Normal or Warning");
             }
         }
         _ => {}
@@ -87,6 +93,7 @@ pub(super) fn check(kind: &Kind, new: &Value, old: Option<&Value>, causes: &mut 
 
 fn check_template(kind: &Kind, object: &Value, path: &str, causes: &mut Causes) {
     let (template, selector) = (object.at(path), &object["spec"]["selector"]);
+    pod::check_spec(&template["spec"], &format!("{path}.spec"), object["spec"]["volumeClaimTemplates"].list(), causes);
     let (policy, policy_path) = (&template["spec"]["restartPolicy"], format!("{path}.spec.restartPolicy"));
     if kind.group == "batch" && policy == "Always" {
         causes.required(policy_path);

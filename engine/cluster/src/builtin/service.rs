@@ -47,6 +47,9 @@ fn has_health_port(spec: &Value) -> bool {
 impl State {
     /// `old` is the spec before this write, or null.
     pub(super) fn prepare_service(&mut self, service: &mut Value, old: &Value, causes: &mut Causes) {
+        if service["spec"]["type"] != "LoadBalancer" {
+            service["status"]["loadBalancer"] = json!({});
+        }
         let spec = &mut service["spec"];
         inherit(spec, old);
         check(spec, old, causes);

@@ -2,7 +2,7 @@
 #
 #   default  values of absent fields; those that depend on other fields are in defaults.rs
 #   omit     numbers and booleans that are left out when zero; strings, lists and maps always are
-#   keep     strings that are kept when empty
+#   keep     strings and lists that are kept when empty
 #   zero     what an unset field is written as
 #   require  fields that may not be absent or blank
 #   range    the least and greatest value of a number
@@ -86,7 +86,7 @@ core.VolumeMount: {require: [name, mountPath]}
 
 discovery.Endpoint: {require: [addresses]}
 discovery.EndpointPort: {default: {name: "", protocol: TCP}}
-discovery.EndpointSlice: {zero: {ports: null}}
+discovery.EndpointSlice: {zero: {ports: null}, keep: [endpoints, ports]}
 
 events.Event: {omit: [deprecatedCount], require: [eventTime]}
 
@@ -98,7 +98,7 @@ networking.ServiceBackendPort: {omit: [number]}
 
 policy.PodDisruptionBudgetStatus: {omit: [observedGeneration]}
 
-rbac.ClusterRole: &rules {zero: {rules: null}}
+rbac.ClusterRole: &rules {zero: {rules: null}, keep: [rules]}
 rbac.PolicyRule: {require: [verbs]}
 rbac.Role: *rules
 rbac.RoleRef: {require: [name]}

@@ -92,7 +92,12 @@ pub(super) fn prune(value: &mut Value, schema: &Schema, before: &Fields, owners:
         if holds(before) && !owners.iter().any(|owner| holds(owner)) {
             return false;
         }
+        let was_blank = part.is_blank();
         prune(part, part_schema, before, &owners);
+        // As on the real server, a map or list that this empties becomes null, even where the schema forbids that.
+        if part.is_blank() && !was_blank {
+            *part = Value::Null;
+        }
         true
     };
     match value {

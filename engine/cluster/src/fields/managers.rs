@@ -61,7 +61,7 @@ impl<'a> Writer<'a> {
                 if self.status && self.kind.resource == "deployments.apps" {
                     child.children.remove("f:labels");
                 }
-                !(child.is_empty() || self.status && self.kind.custom.is_some())
+                !child.is_empty()
             }
             _ => true,
         });
@@ -213,10 +213,11 @@ impl Managers {
     }
 
     fn refuse_conflicts(&self, changed: &Fields) -> Result<()> {
-        let conflicts = self.0.iter().map(|other| (other, other.fields.intersection(changed).paths("")));
-        let mut conflicts: Vec<_> =
+        let mut others: Vec<_> = self.0.iter().collect();
+        others.sort_by_key(|other| (&other.manager, other.operation, other.subresource.is_empty()));
+        let conflicts = others.iter().map(|other| (other, other.fields.intersection(changed).paths("")));
+        let conflicts: Vec<_> =
             conflicts.filter(|(_, paths)| !paths.is_empty()).map(|(other, paths)| (other.describe(), paths)).collect();
-        conflicts.sort();
         let causes = conflicts.iter().flat_map(|(other, paths)| {
             let message = format!("conflict with {other}");
             paths.iter().map(move |path| json!({"reason": "FieldManagerConflict", "message": message, "field": path}))

@@ -135,19 +135,17 @@ impl Fields {
 
     /// The members, as a conflict names them: `.spec.containers[name="web"].image`.
     pub(super) fn paths(&self, prefix: &str) -> Vec<String> {
-        let below = self.children.iter().flat_map(|(step, child)| {
-            let step = match step.split_once(':') {
-                Some(("k", keys)) => {
-                    let keys: Value = serde_json::from_str(keys).unwrap_or_default();
-                    let keys: Vec<_> = keys.entries().map(|(key, value)| format!("{key}={value}")).collect();
-                    format!("[{}]", keys.join(","))
-                }
-                Some(("v", value)) => format!("[={value}]"),
-                _ => format!(".{}", step.trim_start_matches("f:")),
-            };
-            child.paths(&format!("{prefix}{step}"))
-        });
-        self.member.then(|| prefix.to_owned()).into_iter().chain(below).collect()
+        let path = |step: &str| match step.split_once(':') {
+            Some(("k", keys)) => {
+                let keys: Value = serde_json::from_str(keys).unwrap_or_default();
+                let keys: Vec<_> = keys.entries().map(|(key, value)| format!("{key}={value}")).collect();
+                format!("{prefix}[{}]", keys.join(","))
+            }
+            Some(("v", value)) => format!("{prefix}[={value}]"),
+            _ => format!("{prefix}.{}", step.trim_start_matches("f:")),
+        };
+        let members = self.children.iter().filter(|(_, child)| child.member).map(|(step, _)| path(step));
+        members.chain(self.children.iter().flat_map(|(step, child)| child.paths(&path(step)))).collect()
     }
 }
 

@@ -5,18 +5,27 @@ use serde_json::{Map, Value};
 use super::{Schema, Type};
 use crate::json::{Json, Path};
 
+/// The settings and findings of one decoding.
+#[derive(Default)]
+pub(crate) struct Decoding {
+    /// An applied object keeps the nulls that its custom schema forbids, and so fails validation.
+    pub(crate) keeps_nulls: bool,
+    /// The paths of the fields that were dropped.
+    pub(crate) unknown: Vec<String>,
+}
+
 impl Schema {
-    /// Drops unknown fields, noting their paths in `unknown`, and nulls. A built-in type is also checked and put in
+    /// Drops unknown fields and nulls. A built-in type is also checked and put in
     /// the form that Go would write; a custom one is left to validation.
-    pub(crate) fn decode(&self, value: &mut Value, path: Path, unknown: &mut Vec<String>) -> Result<(), String> {
+    pub(crate) fn decode(&self, value: &mut Value, path: Path, decoding: &mut Decoding) -> Result<(), String> {
         if self.go.is_some() {
             self.decode_go(value).map_err(|why| format!("{path}: {why}"))?;
         }
         match value {
-            Value::Object(fields) => self.decode_fields(fields, path, unknown)?,
+            Value::Object(fields) => self.decode_fields(fields, path, decoding)?,
             Value::Array(items) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.item().decode(item, Path::Index(&path, index), unknown)?;
+                    self.item().decode(item, Path::Index(&path, index), decoding)?;
                 }
             }
             // Go writes 1.0 as 1.
@@ -47,21 +56,21 @@ impl Schema {
         &self,
         fields: &mut Map<String, Value>,
         path: Path,
-        unknown: &mut Vec<String>,
+        decoding: &mut Decoding,
     ) -> Result<(), String> {
         let mut outcome = Ok(());
         let is_go_map = self.go.is_some() && self.additional.is_some();
         fields.retain(|name, value| {
             let path = Path::Field(&path, name);
             let Some(schema) = self.field(name) else {
-                unknown.push(path.to_string());
+                decoding.unknown.push(path.to_string());
                 return false;
             };
             if value.is_null() && !is_go_map {
-                return schema.nullable || std::ptr::eq(schema, &*super::ANYTHING);
+                return schema.nullable || decoding.keeps_nulls && schema.go.is_none();
             }
             if outcome.is_ok() {
-                outcome = schema.decode(value, path, unknown);
+                outcome = schema.decode(value, path, decoding);
             }
             !(schema.go.as_ref().is_some_and(|go| go.omit_blank) && value.is_blank())
         });
@@ -81,7 +90,7 @@ impl Schema {
         match value {
             Value::Object(fields) => {
                 for (name, default) in &self.defaults {
-                    if !fields.contains_key(name) {
+                    if fields.get(name).is_none_or(|given| given.is_null() && !self.field_or_any(name).nullable) {
                         fields.insert(name.clone(), default.clone());
                     }
                 }

@@ -12,6 +12,7 @@ use std::{
 
 use serde_json::Value;
 
+pub(crate) use decode::Decoding;
 pub(crate) use format::Format;
 pub(crate) use validate::Check;
 
@@ -66,7 +67,8 @@ pub(crate) enum List {
     Map(Vec<String>),
 }
 
-pub(crate) static ANYTHING: LazyLock<Schema> = LazyLock::new(|| Schema { open: true, ..Schema::default() });
+pub(crate) static ANYTHING: LazyLock<Schema> =
+    LazyLock::new(|| Schema { open: true, nullable: true, ..Schema::default() });
 
 impl Type {
     const NAMES: [&str; 6] = ["object", "array", "string", "integer", "number", "boolean"];

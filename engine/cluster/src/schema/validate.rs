@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Format, List, Schema, Type};
+use super::{List, Schema, Type};
 use crate::{
     failure::Causes,
     json::{Json, NULL, Path},
@@ -150,9 +150,7 @@ impl Schema {
             Value::String(text) if !self.format.admits(text) => {
                 causes.add("FieldValueTypeInvalid", path, format!("Invalid value: {value}: {}", self.format.rule()));
             }
-            Value::Number(_) if self.format == Format::Int32 && i32::try_from(value.int()).is_err() => {
-                causes.invalid("", "", format!("{path} must be of type integer with format int32"));
-            }
+
             Value::Object(fields) => {
                 // The real server checks little in the status of a built-in kind.
                 let unchecked = |name: &str| self.go.is_some() && name == "status";

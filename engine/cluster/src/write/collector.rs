@@ -83,6 +83,9 @@ impl State {
                 Task::Empty(id) => {
                     let contents: Vec<_> = self.contents(&id).collect();
                     contents.iter().for_each(|id| self.discard(id, Some(Policy::Background)));
+                    if id.resource == NAMESPACES {
+                        self.report_remains(&id);
+                    }
                 }
             }
         }
@@ -137,8 +140,12 @@ impl State {
         {
             self.release(id, "metadata", FOREGROUND);
         }
+        let is_unfinished = object.value["spec"]["finalizers"].strings().any(|held| held == "kubernetes");
         match id.resource.as_str() {
-            NAMESPACES if self.contents(id).next().is_none() => self.release(id, "spec", "kubernetes"),
+            NAMESPACES if is_unfinished && self.contents(id).next().is_none() => {
+                self.report_remains(id);
+                self.release(id, "spec", "kubernetes");
+            }
             DEFINITIONS if self.contents(id).next().is_none() => self.release(id, "metadata", CLEANUP),
             _ => {}
         }
@@ -153,7 +160,7 @@ impl State {
     }
 
     /// What is in a namespace, or of a definition.
-    fn contents(&self, id: &Id) -> impl Iterator<Item = Id> {
+    pub(super) fn contents(&self, id: &Id) -> impl Iterator<Item = Id> {
         let namespace = if id.resource == NAMESPACES { id.key.as_str() } else { "" };
         let resources = self.store.resources().filter(move |resource| !namespace.is_empty() || *resource == id.key);
         resources.flat_map(move |resource| {
@@ -186,13 +193,13 @@ impl State {
         }
     }
 
-    fn edit(&mut self, id: &Id, status: bool, change: impl FnOnce(&mut Value)) {
+    pub(super) fn edit(&mut self, id: &Id, status: bool, change: impl FnOnce(&mut Value)) {
         let Some(stored) = self.store.get(id).cloned() else { return };
         let kind = self.storage_kind(&id.resource);
         let old = kind.view(&stored);
         let (mut value, mut managers) = (old.value.clone(), old.managers.clone());
         change(&mut value);
-        let name = if status { "kube-apiserver" } else { "kube-controller-manager" };
+        let name = if status && id.resource == DEFINITIONS { "kube-apiserver" } else { "kube-controller-manager" };
         managers.update(&Writer::new(&kind, name, status, self.now()), &old.value, &value);
         self.save(&kind, &stored, value, managers);
     }

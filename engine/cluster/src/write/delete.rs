@@ -107,20 +107,19 @@ impl State {
             return Err(Failure::forbidden(kind, stored.name(), "this namespace may not be deleted"));
         }
         options.check_preconditions(kind, stored)?;
-        Ok(self.remove(kind, stored, options))
+        Ok(self.remove(&self.storage_kind(&kind.storage), stored, options))
     }
 
-    /// Deletes with no questions asked.
-    pub(super) fn remove(&mut self, kind: &Kind, stored: &Arc<Object>, options: &Deletion) -> Deleted {
-        let marked = mark(kind, stored, options, self.now());
+    fn remove(&mut self, kind: &Kind, stored: &Arc<Object>, options: &Deletion) -> Deleted {
+        let marked = mark(kind, &kind.view(stored), options, self.now());
         let is_held = is_held(kind, &marked);
         // Even a Pod that goes at once is marked first.
         let object = if marked == stored.value || !is_held && kind.resource != "pods" {
             stored.clone()
         } else if options.dry_run {
-            Object::new(marked, stored.managers.clone(), stored.edition)
+            Object::new(marked, stored.managers.clone(), kind.edition())
         } else {
-            self.commit(&kind.storage, marked, stored.managers.clone(), stored.edition)
+            self.commit(&kind.storage, marked, stored.managers.clone(), kind.edition())
         };
         if is_held {
             return Deleted::Marked(object);

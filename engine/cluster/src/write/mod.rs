@@ -2,6 +2,7 @@
 
 mod collector;
 mod delete;
+mod namespace;
 mod verbs;
 
 use std::sync::Arc;
@@ -47,9 +48,8 @@ impl State {
         self.admit(kind, meta)?;
         meta["uid"] = self.new_uid().into();
         meta["creationTimestamp"] = self.now().to_string().into();
-        for field in ["deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
-            meta.unset(field);
-        }
+        meta.unset("selfLink");
+        clear_deletion(meta);
         meta.set("generation", if kind.generation { 1.into() } else { meta.at("generation").clone() });
         let id = self.name(kind, meta);
         // A Node is the one kind that is created with its status.
@@ -80,13 +80,14 @@ impl State {
 
     /// Nothing is created in a namespace, or under a definition, that is absent or on its way out.
     fn admit(&self, kind: &Kind, meta: &Value) -> Result<()> {
-        if kind.custom.is_some()
-            && self.store.get(&Id::new(DEFINITIONS, "", &kind.resource)).is_some_and(|it| it.is_deleting())
-        {
-            let why = "create not allowed while custom resource definition is terminating";
-            return Err(
-                Failure::new(403, "Forbidden", format!("{} is forbidden: {why}", kind.resource)).about(kind, "")
-            );
+        let name = meta["name"].as_str().unwrap_or(meta["generateName"].text());
+        let definition = kind.custom.as_ref().and_then(|_| self.store.get(&Id::new(DEFINITIONS, "", &kind.resource)));
+        if definition.is_some_and(|definition| definition.is_deleting()) {
+            return Err(Failure::forbidden(
+                kind,
+                name,
+                "create not allowed while custom resource definition is terminating",
+            ));
         }
         let namespace = meta["namespace"].text();
         match self.store.get(&Id::new(NAMESPACES, "", namespace)) {
@@ -98,7 +99,6 @@ impl State {
                 let message = format!("namespace {namespace} is being terminated");
                 let cause =
                     [("reason", "NamespaceTerminating"), ("message", &message), ("field", "metadata.namespace")];
-                let name = meta["name"].as_str().unwrap_or(meta["generateName"].text());
                 Err(Failure::forbidden(kind, name, why).with_causes(vec![Value::from_iter(cause)].into()))
             }
             Some(_) => Ok(()),
@@ -129,7 +129,7 @@ impl State {
             "" | "0" if kind.needs_version => {
                 let mut causes = Causes::default();
                 causes.invalid("metadata.resourceVersion", 0, "must be specified for an update");
-                causes.verdict(&kind.group, &kind.plural, name)?;
+                causes.verdict(kind.home_group(), &kind.plural, name)?;
             }
             version if version.is_empty() || version == "0" || old_meta["resourceVersion"] == version => {}
             _ => {
@@ -187,14 +187,22 @@ impl State {
         if let Some(custom) = &kind.custom {
             custom.check_rules(value, old, &mut causes)?;
         }
-        causes.verdict(&kind.group, &kind.kind, value.at("metadata.name").text())
+        causes.verdict(kind.home_group(), &kind.kind, value.at("metadata.name").text())
     }
+}
+
+fn clear_deletion(meta: &mut Value) {
+    meta.unset("deletionTimestamp");
+    meta.unset("deletionGracePeriodSeconds");
 }
 
 /// What a write to the status subresource keeps: the status and, in a built-in kind, most of the metadata.
 fn with_status(kind: &Kind, old: &Value, mut sent: Value) -> Value {
     let mut value = old.clone();
-    value.set("status", sent.unset("status"));
+    match sent.unset("status") {
+        Some(status) => value["status"] = status,
+        None => drop(value.unset("status")),
+    }
     if kind.custom.is_none() {
         value["metadata"] = sent["metadata"].take();
     }

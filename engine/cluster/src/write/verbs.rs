@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use json_patch::{AddOperation, PatchOperation, ReplaceOperation};
 use serde_json::Value;
 
-use super::Update;
+use super::{Update, clear_deletion};
 use crate::{
     api::Call,
     failure::{Causes, Failure, Result},
     fields::{Managers, Writer, strategic},
     json::{Json, Path},
     object::Object,
+    schema::Decoding,
     state::State,
 };
 
@@ -20,7 +22,9 @@ type Written = (u16, Arc<Object>);
 impl State {
     pub(crate) fn create(&mut self, call: &Call) -> Result<Written> {
         let (value, sent) = call.decode(call.object()?).map_err(|why| call.undecodable(why))?;
-        self.create_from(call, call.identify(value)?, sent)
+        let mut value = call.identify(value)?;
+        clear_deletion(&mut value["metadata"]);
+        self.create_from(call, value, sent)
     }
 
     fn create_from(&mut self, call: &Call, value: Value, sent: Option<Managers>) -> Result<Written> {
@@ -34,7 +38,7 @@ impl State {
         let mut value = call.identify(value)?;
         let stored = self.store.get(&call.id()).cloned();
         let (wanted, found) = (value.at("metadata.uid").text(), stored.as_ref().map_or("", |stored| stored.uid()));
-        if !wanted.is_empty() && wanted != found && (stored.is_some() || call.kind.custom.is_none()) {
+        if !wanted.is_empty() && wanted != found && (stored.is_some() || call.kind.create_on_update) {
             let why = format!("Precondition failed: UID in precondition: {wanted}, UID in object meta: {found}");
             return Err(Failure::conflict(&call.kind, &call.name, why));
         }
@@ -44,7 +48,7 @@ impl State {
                 value["metadata"].unset("resourceVersion");
                 self.create_from(call, value, sent)
             }
-            None => Err(call.not_found()),
+            None => Err(call.absent()),
         }
     }
 
@@ -70,12 +74,8 @@ impl State {
             || patch.list().iter().any(|step| step["path"].text().starts_with("/metadata/managedFields"));
         let mut value = if touches_managers { old.to_value() } else { old.value.clone() };
         match style {
-            "json-patch+json" if patch.is_array() => {
-                let steps = serde_json::from_value::<json_patch::Patch>(patch).map_err(|error| error.to_string());
-                let outcome =
-                    steps.and_then(|steps| json_patch::patch_unsafe(&mut value, &steps).map_err(|e| e.to_string()));
-                outcome.map_err(|why| Failure::new(422, "Invalid", why).with_details(serde_json::json!({})))?;
-            }
+            "json-patch+json" if patch.is_array() => json_patch(&mut value, patch)
+                .map_err(|why| Failure::new(422, "Invalid", why).with_details(serde_json::json!({})))?,
             _ if !merges || !patch.is_object() => return Err(Failure::bad_request("the patch has the wrong shape")),
             "merge-patch+json" => json_patch::merge(&mut value, &patch),
             _ => strategic::merge(&mut value, &patch, &kind.schema)?,
@@ -119,8 +119,10 @@ impl State {
         let mut managers = old.as_ref().map(|old| old.managers.clone()).unwrap_or_default();
         let live = old.as_ref().map_or(&kind.blank, |old| &old.value);
         let merged = managers.apply(&self.writer(call), live, config, call.query.flag("force"))?;
+        let blanks: Vec<_> = kind.blanks(&merged).map(|field| (field, merged["metadata"][field].clone())).collect();
         let (value, _) = call.decode(merged).map_err(Failure::unclassified)?;
         let mut value = call.identify(value)?;
+        blanks.into_iter().for_each(|(field, blank)| value["metadata"][field] = blank);
 
         if let Some(stored) = &stored {
             let update = Update { stored, value, managers, status: call.status, dry_run: call.dry_run };
@@ -128,11 +130,11 @@ impl State {
         }
         if let Some(uid) = value.at("metadata.uid").as_str() {
             let why =
-                format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+                format!("uid mismatch: the provided object specified uid {uid}, and no existing object was found");
             return Err(Failure::conflict(kind, &call.name, why));
         }
         if call.status {
-            return Err(call.not_found());
+            return Err(call.absent());
         }
         value["metadata"].unset("resourceVersion");
         Ok((201, self.insert(kind, value, managers, call.dry_run)?))
@@ -144,17 +146,44 @@ impl State {
     }
 }
 
+/// Unlike RFC 6902, the real server takes an absent field of an object for null: it can be tested and replaced.
+fn json_patch(value: &mut Value, patch: Value) -> Result<(), Box<dyn std::error::Error>> {
+    for step in serde_json::from_value::<Vec<PatchOperation>>(patch)? {
+        let path = step.path().as_str();
+        let parent = path.rsplit_once('/').and_then(|(parent, _)| value.pointer(parent));
+        let is_absent = parent.is_some_and(Value::is_object) && value.pointer(path).is_none();
+        let step = match step {
+            PatchOperation::Test(test) if is_absent && test.value.is_null() => continue,
+            PatchOperation::Replace(ReplaceOperation { path, value }) if is_absent => {
+                PatchOperation::Add(AddOperation { path, value })
+            }
+            step => step,
+        };
+        json_patch::patch_unsafe(value, &[step])?;
+    }
+    Ok(())
+}
+
 impl Call<'_> {
     /// Prunes and defaults an object, and splits off any `managedFields` that came with it.
     fn decode(&self, mut value: Value) -> Result<(Value, Option<Managers>), String> {
         if !value.is_object() {
             return Err("it is not an object".into());
         }
+        for (field, expected) in [("apiVersion", &self.kind.api_version), ("kind", &self.kind.kind)] {
+            if self.kind.custom.is_none() && value.at(field).is_blank() {
+                value[field] = expected.as_str().into();
+            }
+            if value.at(field) != expected {
+                return Err(format!("its {field} is {}, not {expected:?}", value.at(field)));
+            }
+        }
         value.or("metadata", serde_json::Map::new());
         let managers = value["metadata"].unset("managedFields").and_then(|entries| Managers::from_json(&entries));
-        let mut unknown = Vec::new();
-        self.kind.schema.decode(&mut value, Path::Root, &mut unknown)?;
-        let unknown: Vec<_> = unknown.iter().map(|path| format!("unknown field {path:?}")).collect();
+        let mut decoding =
+            Decoding { keeps_nulls: self.content_type == "application/apply-patch+yaml", ..Decoding::default() };
+        self.kind.schema.decode(&mut value, Path::Root, &mut decoding)?;
+        let unknown: Vec<_> = decoding.unknown.iter().map(|path| format!("unknown field {path:?}")).collect();
         match self.query.get("fieldValidation") {
             "Strict" if !unknown.is_empty() => return Err(format!("strict decoding error: {}", unknown.join(", "))),
             "Ignore" => {}
@@ -162,6 +191,14 @@ impl Call<'_> {
         }
         self.kind.schema.fill(&mut value);
         Ok((value, managers))
+    }
+
+    /// Why a write that cannot create its object fails.
+    fn absent(&self) -> Failure {
+        if self.kind.create_on_update {
+            return Failure::unsupported(format!("creating a {} through its status", self.kind.kind));
+        }
+        self.not_found()
     }
 
     fn undecodable(&self, why: String) -> Failure {
@@ -172,14 +209,6 @@ impl Call<'_> {
     /// Checks that a decoded object is the one that the URL names, and fills in what the URL implies.
     fn identify(&self, mut value: Value) -> Result<Value> {
         let kind = &self.kind;
-        for (field, expected) in [("apiVersion", &kind.api_version), ("kind", &kind.kind)] {
-            if kind.custom.is_none() {
-                value.or(field, expected.as_str());
-            }
-            if value.at(field) != expected {
-                return Err(self.undecodable(format!("its {field} is {}, not {expected:?}", value.at(field))));
-            }
-        }
         let meta = &mut value["metadata"];
         let name = meta.at("name").text();
         if !self.name.is_empty() && name != self.name {
