@@ -72,9 +72,9 @@ impl Normalizer {
         }
         match value {
             Value::Array(items) => {
-                // When bookmarks come is a matter of timing.
-                items.retain(|item| item["type"] != "BOOKMARK");
                 items.iter_mut().for_each(|item| self.walk(item));
+                // How many bookmarks come is a matter of timing.
+                items.dedup_by(|a, b| a == b && a["type"] == "BOOKMARK");
             }
             Value::Object(fields) => {
                 let is_object = fields.contains_key("name");

@@ -39,6 +39,8 @@ create secret generic password --from-literal=a=b
 create serviceaccount robot
 get cm/literal secret/password sa/robot -o jsonpath={.items[*].data}{.items[*].type}
 ! get cm absent
+get all
+describe cm settings
 delete -f gadget.yaml
 delete deploy web --dry-run=server
 delete deploy web

@@ -8,6 +8,7 @@ mod random;
 mod run;
 mod script;
 mod side;
+mod watch;
 
 use decklog_tests::{Server, ServerOptions};
 

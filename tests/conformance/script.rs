@@ -19,7 +19,7 @@
 //! | `MERGE`, `JSON`, `STRATEGIC`, `APPLY` | that kind of patch |
 //! | `EDIT` | a GET, and then a PUT of the answer with `BODY` merged in |
 //! | `META`, `TABLE` | a GET for metadata or a table |
-//! | `WATCH`, `WATCHMETA` | a watch that lasts one second |
+//! | `WATCH`, `WATCHMETA` | a watch that lasts one second, unless the query says otherwise |
 //! | `AWAIT` | a GET, until the real server's controllers have caught up and stay so |
 //!
 //! `$name` is a snippet from `scripts/snippets.txt`, or one of these, as each side has last seen it: `$ns`, `$list` (the

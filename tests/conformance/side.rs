@@ -13,7 +13,7 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
-/// As the engine asks, except that the real server would take protobuf at its word.
+
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 #[derive(Clone)]

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-use crate::{Body, Cluster, json::Json};
+use crate::{Body, Cluster, builtin, json::Json};
 
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const KNOTS: &str = "/apis/example.com/v1/knots";
 
 /// A runtime with paused time and no I/O driver, as a simulation has.
 fn simulate<T>(test: impl Future<Output = T>) -> T {
@@ -42,6 +43,15 @@ async fn add(cluster: &Cluster, name: &str) -> Value {
 
 async fn watch(cluster: &Cluster, url: &str, since: u64, more: &str) -> Body {
     open(cluster, "GET", &format!("{url}?watch=true&resourceVersion={since}{more}"), Value::Null).await
+}
+
+/// The definition of a Knot, whose one field has the schema `size`.
+fn definition(size: Value) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"size": size}}});
+    json!({"metadata": {"name": "knots.example.com"}, "spec": {
+        "group": "example.com", "scope": "Cluster", "names": {"kind": "Knot", "plural": "knots"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    }})
 }
 
 #[test]
@@ -168,19 +178,12 @@ fn a_long_chain_of_owners_is_collected_before_the_answer() {
 #[test]
 fn a_new_default_changes_the_hash_closes_watches_and_keeps_versions() {
     simulate(async {
-        let (cluster, knots) = (Cluster::new(0), "/apis/example.com/v1/knots");
-        let definition = |size: Value| {
-            let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"size": size}}});
-            json!({"metadata": {"name": "knots.example.com"}, "spec": {
-                "group": "example.com", "scope": "Cluster", "names": {"kind": "Knot", "plural": "knots"},
-                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-            }})
-        };
+        let cluster = Cluster::new(0);
         send(&cluster, "POST", DEFINITIONS, definition(json!({"type": "integer"}))).await;
         let knot = json!({"apiVersion": "example.com/v1", "kind": "Knot", "metadata": {"name": "a"}});
-        let mut knot = send(&cluster, "POST", knots, knot).await;
+        let mut knot = send(&cluster, "POST", KNOTS, knot).await;
         let before = get(&cluster, "/openapi/v3").await;
-        let (mut body, start) = (watch(&cluster, knots, cluster.resource_version(), "").await, Instant::now());
+        let (mut body, start) = (watch(&cluster, KNOTS, cluster.resource_version(), "").await, Instant::now());
 
         let changed = definition(json!({"type": "integer", "default": 3}));
         send(&cluster, "PATCH", &format!("{DEFINITIONS}/knots.example.com"), changed).await;
@@ -189,7 +192,7 @@ fn a_new_default_changes_the_hash_closes_watches_and_keeps_versions() {
         assert_ne!(before["paths"]["apis/example.com/v1"], after["paths"]["apis/example.com/v1"]);
         assert_eq!(before["paths"]["api/v1"], after["paths"]["api/v1"]);
         knot["size"] = 3.into();
-        assert_eq!(get(&cluster, knots).await["items"], json!([knot]));
+        assert_eq!(get(&cluster, KNOTS).await["items"], json!([knot]));
     });
 }
 
@@ -209,5 +212,110 @@ fn what_is_not_modelled_is_refused_by_name() {
                 format!("{named} is not supported by the embedded cluster")
             );
         }
+    });
+}
+
+#[test]
+fn a_client_that_prefers_protobuf_gets_json() {
+    simulate(async {
+        let cluster = Cluster::new(0);
+        let ask = async |media_types: &[&str]| {
+            let accept: Vec<_> =
+                media_types.iter().map(|it| format!("{it};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")).collect();
+            let request = http::Request::get("/api/v1/namespaces").header("accept", accept.join(","));
+            let response = cluster.clone().oneshot(request.body(Vec::new().into()).unwrap()).await.unwrap();
+            assert_eq!(response.headers()["content-type"], "application/json");
+            next(&mut response.into_body()).await.unwrap()
+        };
+        let protobuf = "application/vnd.kubernetes.protobuf";
+        assert_eq!(ask(&[protobuf, "application/json"]).await["items"][0]["kind"], "PartialObjectMetadata");
+        assert_eq!(ask(&[protobuf]).await["code"], 406);
+    });
+}
+
+#[test]
+fn a_definition_that_is_forced_out_takes_its_objects_along() {
+    simulate(async {
+        let (cluster, url) = (Cluster::new(0), format!("{DEFINITIONS}/knots.example.com"));
+        send(&cluster, "POST", DEFINITIONS, definition(json!({"type": "integer"}))).await;
+        let metadata = json!({"name": "a", "finalizers": ["example.com/hold"]});
+        send(&cluster, "POST", KNOTS, json!({"apiVersion": "example.com/v1", "kind": "Knot", "metadata": metadata}))
+            .await;
+        send(&cluster, "DELETE", &url, Value::Null).await;
+        assert_eq!(cluster.objects().len(), 6);
+        send(&cluster, "PATCH", &url, json!({"metadata": {"finalizers": null}})).await;
+        assert_eq!(cluster.objects().len(), 4);
+    });
+}
+
+/// A value that mostly fits an OpenAPI node.
+fn garble(node: &Value, random: &mut fastrand::Rng) -> Value {
+    let node = node["$ref"].as_str().map_or(node, |name| &builtin::OPENAPI[name]);
+    let odd = [
+        json!(null),
+        json!({}),
+        json!([]),
+        json!([null]),
+        json!(""),
+        json!("a"),
+        json!(-1),
+        json!(1.5),
+        json!(i64::MAX),
+    ];
+    match node["type"].text() {
+        _ if random.u8(..40) == 0 => random.choice(odd).unwrap(),
+        "object" => {
+            let share = node["properties"].entries().count().div_ceil(3) as u32;
+            let fields = node["properties"]
+                .entries()
+                .filter(|(name, _)| !["kind", "apiVersion", "metadata"].contains(&name.as_str()));
+            let mut field =
+                |(name, node): (&String, _)| (random.u32(..share) == 0).then(|| (name.clone(), garble(node, random)));
+            Value::Object(fields.filter_map(&mut field).collect())
+        }
+        "array" => (0..random.u8(..3)).map(|_| garble(&node["items"], random)).collect(),
+        "string" if node["format"].is_null() => random.choice(node["enum"].list()).cloned().unwrap_or(json!("a")),
+        "string" => Value::Null,
+        "boolean" => random.bool().into(),
+        _ => random.u8(..3).into(),
+    }
+}
+
+#[test]
+fn any_body_gets_an_answer_and_a_refusal_changes_nothing() {
+    const WRITES: [(&str, &str); 5] = [
+        ("POST", "json"),
+        ("PUT", "json"),
+        ("PATCH", "merge-patch+json"),
+        ("PATCH", "strategic-merge-patch+json"),
+        ("PATCH", "apply-patch+yaml"),
+    ];
+    simulate(async {
+        let (cluster, mut random, mut accepted) = (Cluster::new(0), fastrand::Rng::with_seed(0), 0);
+        for _ in 0..10_000 {
+            let (kind, (method, media_type)) =
+                (random.choice(builtin::kinds()).unwrap(), random.choice(WRITES).unwrap());
+            let mut body = garble(&builtin::OPENAPI[builtin::type_name(kind)], &mut random);
+            if body.is_object() {
+                json_patch::merge(
+                    &mut body,
+                    &json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": "a"}}),
+                );
+            }
+            let root = if kind.group.is_empty() { "api" } else { "apis" };
+            let scope = if kind.cluster_scoped { "" } else { "/namespaces/default" };
+            let name = if method == "POST" { "" } else { random.choice(["a", "a", "a/status"]).unwrap() };
+            let url = format!("/{root}/{}{scope}/{}/{name}?fieldManager=m", kind.api_version, kind.plural);
+            let request =
+                http::Request::builder().method(method).uri(url).header("accept", "application/json;as=Table");
+            let request = request.header("content-type", format!("application/{media_type}"));
+
+            let before = cluster.resource_version();
+            let response =
+                cluster.clone().oneshot(request.body(body.to_string().into_bytes().into()).unwrap()).await.unwrap();
+            accepted += usize::from(response.status().is_success());
+            assert!(response.status().is_success() || cluster.resource_version() == before, "{body}");
+        }
+        assert!(accepted > 1000, "only {accepted} writes reached storage");
     });
 }

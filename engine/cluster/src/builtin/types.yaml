@@ -13,7 +13,7 @@ apiextensions.CustomResourceDefinitionNames: {require: [plural, kind], format: {
 apiextensions.CustomResourceDefinitionSpec:
   {default: {conversion: {strategy: None}}, omit: [preserveUnknownFields], require: [group, scope]}
 apiextensions.CustomResourceDefinitionStatus: {zero: {conditions: null, storedVersions: null}}
-apiextensions.CustomResourceDefinitionVersion: {omit: [deprecated]}
+apiextensions.CustomResourceDefinitionVersion: {omit: [deprecated], require: [name], format: {name: service-name}}
 
 apps.DaemonSetSpec: {default: {revisionHistoryLimit: 10}, omit: [minReadySeconds]}
 apps.DaemonSetStatus: {omit: [numberAvailable, numberUnavailable, observedGeneration, updatedNumberScheduled]}

@@ -16,7 +16,8 @@ use crate::{
     kind::Kind,
     object::Object,
     schema::{Check, Format, Schema, Type},
-    state::State,
+    state::{DEFINITIONS, State},
+    store::Id,
 };
 
 pub(crate) struct Custom {
@@ -82,10 +83,17 @@ impl State {
         if old != new {
             self.store.close_watches(Some(name));
             match new {
-                Some(spec) => self.custom.insert(name.to_owned(), kinds(spec, self.store.revision())),
-                None => self.custom.remove(name),
-            };
+                Some(spec) => drop(self.custom.insert(name.to_owned(), kinds(spec, self.store.revision()))),
+                None => self.undefine(name),
+            }
         }
+    }
+
+    /// Objects are left only if someone removed the definition's finalizer, and then nothing could reach them.
+    fn undefine(&mut self, name: &str) {
+        let left: Vec<_> = self.contents(&Id::new(DEFINITIONS, "", name)).collect();
+        left.iter().for_each(|id| self.change(id, None));
+        self.custom.remove(name);
     }
 }
 

@@ -160,7 +160,7 @@ impl State {
     }
 
     /// What is in a namespace, or of a definition.
-    pub(super) fn contents(&self, id: &Id) -> impl Iterator<Item = Id> {
+    pub(crate) fn contents(&self, id: &Id) -> impl Iterator<Item = Id> {
         let namespace = if id.resource == NAMESPACES { id.key.as_str() } else { "" };
         let resources = self.store.resources().filter(move |resource| !namespace.is_empty() || *resource == id.key);
         resources.flat_map(move |resource| {

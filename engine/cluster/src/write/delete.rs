@@ -169,7 +169,7 @@ fn mark(kind: &Kind, stored: &Object, options: &Deletion, now: Timestamp) -> Val
     meta["deletionTimestamp"] = end.to_string().into();
     meta["deletionGracePeriodSeconds"] = grace.into();
     if let Some(generation) = stored.meta("generation").as_i64().filter(|_| is_first) {
-        meta["generation"] = (generation + 1).into();
+        meta["generation"] = generation.saturating_add(1).into();
     }
     value
 }

@@ -154,7 +154,7 @@ impl State {
         }
         self.prepare(kind, &mut value, Some(old), status)?;
         if kind.generation && !status && is_new_generation(kind, old, &value) {
-            value["metadata"]["generation"] = (old_meta["generation"].int() + 1).into();
+            value["metadata"]["generation"] = old_meta["generation"].int().saturating_add(1).into();
         }
 
         let value = kind.to_storage(value);
