@@ -49,6 +49,8 @@ pub(super) struct Queue {
     slots: HashMap<Key, Box<Slot>>,
     /// Keys in line, with their tickets. One that moved to the other line has left a stale ticket behind.
     lines: [VecDeque<(u64, Key)>; 2],
+    /// Keys that wait only for their first run. After a start that is every object, so they get no slot until then.
+    unstarted: BTreeSet<Key>,
     timers: BTreeSet<(Timestamp, Key)>,
     tickets: u64,
     turns: u64,
@@ -91,8 +93,6 @@ impl Slot {
             (_, Some(last)) if *last == trigger => {}
             (MAX_TRIGGERS.., Some(Trigger::More(count))) => *count += 1,
             (MAX_TRIGGERS.., _) => self.triggers.push(Trigger::More(1)),
-            // Most keys get one trigger, and after a start there is a slot for every object.
-            (0, _) => self.triggers = vec![trigger],
             _ => self.triggers.push(trigger),
         }
     }
@@ -115,7 +115,11 @@ impl Slot {
 
 impl Queue {
     pub(super) fn trigger(&mut self, key: &Key, trigger: Trigger, now: Timestamp) {
-        self.edit(key, now, |slot| slot.add(trigger));
+        if trigger == Trigger::Start && !self.slots.contains_key(key) {
+            self.unstarted.insert(key.clone());
+        } else {
+            self.edit(key, now, |slot| slot.add(trigger));
+        }
     }
 
     /// Adds an event behind the key's others, and says whether that made its updates collapse.
@@ -174,18 +178,23 @@ impl Queue {
         } else {
             [Line::Fresh, Line::Backlog]
         };
-        for line in order {
-            while let Some((ticket, key)) = self.lines[line as usize].pop_front() {
-                let Some(slot) = self.slots.get_mut(&key) else { continue };
-                if matches!(slot.place, Place::Waiting(_, current) if current == ticket) {
-                    slot.place = Place::Running { is_obsolete: false };
-                    (self.waiting, self.running) = (self.waiting - 1, self.running + 1);
-                    let (triggers, doubts) = (std::mem::take(&mut slot.triggers), std::mem::take(&mut slot.doubts));
-                    return Some(Job { key, triggers, delivery: slot.deliveries.pop_front(), doubts });
-                }
+        order.into_iter().find_map(|line| self.take_from(line))
+    }
+
+    fn take_from(&mut self, line: Line) -> Option<Job> {
+        while let Some((ticket, key)) = self.lines[line as usize].pop_front() {
+            let Some(slot) = self.slots.get_mut(&key) else { continue };
+            if matches!(slot.place, Place::Waiting(_, current) if current == ticket) {
+                slot.place = Place::Running { is_obsolete: false };
+                (self.waiting, self.running) = (self.waiting - 1, self.running + 1);
+                let (triggers, doubts) = (std::mem::take(&mut slot.triggers), std::mem::take(&mut slot.doubts));
+                return Some(Job { key, triggers, delivery: slot.deliveries.pop_front(), doubts });
             }
         }
-        None
+        let key = (line == Line::Backlog).then(|| self.unstarted.pop_first())??;
+        self.slots.entry(key.clone()).or_default().place = Place::Running { is_obsolete: false };
+        self.running += 1;
+        Some(Job { key, triggers: vec![Trigger::Start], delivery: None, doubts: Vec::new() })
     }
 
     /// Ends a turn. `job` holds what is still to be done: triggers, an event and doubts.
@@ -222,7 +231,7 @@ impl Queue {
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.waiting
+        self.waiting + self.unstarted.len()
     }
 
     pub(super) fn running(&self) -> usize {
@@ -234,7 +243,7 @@ impl Queue {
     }
 
     pub(super) fn describe(&self, status: &mut ControllerStatus) {
-        status.waiting += self.waiting;
+        status.waiting += self.waiting();
         status.next_due = earliest(status.next_due, self.next_due());
         for (key, slot) in &self.slots {
             match slot.place {
@@ -249,6 +258,9 @@ impl Queue {
     /// Changes a key's slot, and then puts the key where it now belongs: in a line, on a timer, or nowhere.
     fn edit<T>(&mut self, key: &Key, now: Timestamp, change: impl FnOnce(&mut Slot) -> T) -> T {
         let slot = self.slots.entry(key.clone()).or_default();
+        if self.unstarted.remove(key) {
+            slot.add(Trigger::Start);
+        }
         let result = change(slot);
         let mut timer = None;
         if !matches!(slot.place, Place::Running { .. }) {
