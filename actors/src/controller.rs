@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use decklog_store::{Cache, Delivery, Key, Kind, LOCAL, Name, Object, Outcome, Scope, State};
-use futures::future::BoxFuture;
+use futures::{future::BoxFuture, stream::LocalBoxStream};
 
 use crate::Recorder;
 
@@ -12,6 +12,9 @@ pub type Route = dyn Fn(&Change, &State, &mut Vec<Key>) + Send + Sync;
 
 /// Carries out one run.
 pub type Handler = dyn Fn(Input, Arc<Recorder>) -> BoxFuture<'static, Outcome> + Send + Sync;
+
+/// Opens a stream of generic events, each as its key and its JSON.
+pub type Outside = dyn Fn() -> LocalBoxStream<'static, (Key, String)> + Send + Sync;
 
 /// A creation, an update or a removal. Both states have the same UID.
 #[derive(Clone, Debug)]
@@ -129,6 +132,10 @@ pub struct ControllerSpec {
     pub sources: Vec<Source>,
     /// Which events it takes one by one.
     pub deliveries: Deliveries,
+    /// Whether it has work to do for an object besides taking events. If so, a run with no event follows them.
+    pub reconciles: bool,
+    /// Where its generic events come from.
+    pub streams: Vec<Arc<Outside>>,
     /// How many runs may be under way at once, in each cluster.
     pub concurrency: usize,
     /// When a run is cancelled.

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use crate::{
-    CacheStatus, Connect, ControllerSpec, Handler, Host, JournalStatus, Recorder, Source, Status,
+    CacheStatus, Connect, ControllerSpec, Handler, Host, JournalStatus, Recorder, Registry, Source, Status,
     api::Connection,
     contain::{Task, supervise},
     hub::{Command, Hub, Overview, Reply},
@@ -87,6 +87,8 @@ pub struct Setup {
     pub connect: Connect,
     /// Other clusters, by name.
     pub clusters: Vec<(Name, Connect)>,
+    /// The Secrets that name more.
+    pub registry: Option<Registry>,
     /// Where its state is kept.
     pub state: StatePlace,
     /// How much history is kept there.
@@ -119,7 +121,7 @@ pub async fn launch(setup: Setup) -> Result<Running, StartError> {
 }
 
 async fn serve(setup: Setup, reply: oneshot::Sender<Result<Running, StartError>>) {
-    let Setup { host, connect, clusters, state, retention, timeouts, start, controllers, sources } = setup;
+    let Setup { host, connect, clusters, registry, state, retention, timeouts, start, controllers, sources } = setup;
     // The client comes first, so that a bad kubeconfig leaves the disk alone.
     let opened = Connection::new(LOCAL.into(), connect, timeouts.request).map_err(StartError::from);
     let opened = opened.and_then(|connection| Ok((connection, open_journal(&host, state, retention)?)));
@@ -131,8 +133,17 @@ async fn serve(setup: Setup, reply: oneshot::Sender<Result<Running, StartError>>
 
     let (errands, mut to_run) = mpsc::unbounded_channel();
     let connections = std::collections::BTreeMap::from([(LOCAL.into(), connection)]).into();
-    let world =
-        Arc::new(World { host, timeouts, journal: journal.clone(), connections, desks: Default::default(), errands });
+    let (knows_clusters, health, desks) = Default::default();
+    let world = Arc::new(World {
+        host,
+        timeouts,
+        journal: journal.clone(),
+        connections,
+        knows_clusters,
+        health,
+        desks,
+        errands,
+    });
     let _errands = Task(spawn_local(async move {
         while let Some(errand) = to_run.recv().await {
             spawn_local(errand);
@@ -142,7 +153,7 @@ async fn serve(setup: Setup, reply: oneshot::Sender<Result<Running, StartError>>
     let (publish, overview) = watch::channel(Overview::default());
     let (commands, to_obey) = mpsc::unbounded_channel();
     let (_alive, alive) = watch::channel(());
-    let mut hub = Hub::new(world.clone(), sources, publish);
+    let mut hub = Hub::new(world.clone(), sources, registry, publish);
     let joined = clusters.into_iter().try_for_each(|(name, connect)| hub.join(name, connect));
     let added = joined.and_then(|()| controllers.into_iter().try_for_each(|(spec, handler)| hub.add(spec, handler)));
     let mut failure = None;
@@ -218,6 +229,7 @@ impl Running {
             self.world.desks.read().values().map(|desk| desk.status(self.world.timeouts.blocked)).collect();
         Status {
             caches: caches.collect(),
+            clusters: overview.clusters.clone(),
             controllers,
             journal: self.world.journal.status(),
             position: state.position(),

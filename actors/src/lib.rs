@@ -12,14 +12,16 @@ mod host;
 mod hub;
 mod journal;
 mod launch;
+mod registry;
 mod status;
 mod supervisor;
 mod world;
 
 pub use api::Connect;
 pub use contain::panic_message;
-pub use controller::{Change, Clusters, ControllerSpec, Deliveries, Handler, Input, Route, Source, newest};
+pub use controller::{Change, Clusters, ControllerSpec, Deliveries, Handler, Input, Outside, Route, Source, newest};
 pub use handler::Recorder;
 pub use host::Host;
 pub use launch::{Running, Setup, StartError, StatePlace, Timeouts, launch};
-pub use status::{CacheStatus, ControllerStatus, JournalStatus, Status};
+pub use registry::{Connector, Registry};
+pub use status::{CacheStatus, ClusterStatus, ControllerStatus, JournalStatus, Status};

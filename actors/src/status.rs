@@ -9,6 +9,8 @@ use serde::Serialize;
 pub struct Status {
     /// Every cache that is wanted.
     pub caches: Vec<CacheStatus>,
+    /// Every cluster that has joined.
+    pub clusters: Vec<ClusterStatus>,
     /// Every controller.
     pub controllers: Vec<ControllerStatus>,
     /// The journal.
@@ -34,6 +36,17 @@ pub struct CacheStatus {
     pub objects: usize,
 }
 
+/// How a cluster came to join. Its caches say whether it can be reached.
+#[derive(Clone, Debug, Serialize)]
+pub struct ClusterStatus {
+    /// Its name.
+    pub name: Name,
+    /// Its Secret, as `namespace/name`, unless it joined from code.
+    pub secret: Option<String>,
+    /// Why the Secret of its name cannot be used. An earlier connection, if there was one, is still in use.
+    pub problem: Option<String>,
+}
+
 /// One controller's condition.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ControllerStatus {
@@ -46,6 +59,8 @@ pub struct ControllerStatus {
     pub running: Vec<Key>,
     /// How many keys wait out a failure, a minimum interval or a slowed loop.
     pub delayed: usize,
+    /// How often a backlog of events has made an object's updates collapse.
+    pub collapses: u64,
     /// When the next timer of any key is due.
     pub next_due: Option<Timestamp>,
     /// Whether a handler has kept the controller's thread from doing anything else for seconds.

@@ -1,10 +1,16 @@
 //! What the engine's threads share.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
-use decklog_store::{Answer, Name, Request};
+use decklog_store::{Answer, Availability, Name, Request, Scope};
 use futures::future::BoxFuture;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
@@ -12,19 +18,43 @@ use crate::{
     api::{self, Connection, Exchange},
     handler::Desk,
     journal::Journal,
+    supervisor::Health,
 };
+
+/// A cache, by its cluster and scope.
+pub(crate) type FeedId = (Name, Arc<Scope>);
 
 pub(crate) struct World {
     pub(crate) host: Host,
     pub(crate) timeouts: Timeouts,
     pub(crate) journal: Arc<Journal>,
     pub(crate) connections: RwLock<BTreeMap<Name, Connection>>,
+    /// False until the clusters that Secrets name have joined. No run starts before, since it would overlook them.
+    pub(crate) knows_clusters: AtomicBool,
+    pub(crate) health: RwLock<BTreeMap<FeedId, Arc<Mutex<Health>>>>,
     pub(crate) desks: RwLock<BTreeMap<Name, Arc<Desk>>>,
     /// Futures for the watches' thread to run.
     pub(crate) errands: mpsc::UnboundedSender<BoxFuture<'static, ()>>,
 }
 
 impl World {
+    pub(crate) fn knows_clusters(&self) -> bool {
+        self.knows_clusters.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn know_clusters(&self) {
+        self.knows_clusters.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn availability(&self, cluster: &str, scope: &Arc<Scope>) -> Availability {
+        let fed =
+            self.health.read().get(&(cluster.into(), scope.clone())).map(|health| health.lock().availability.clone());
+        fed.unwrap_or_else(|| match self.connections.read().contains_key(cluster) {
+            true => Availability::Syncing,
+            false => Availability::Unreachable("no cluster of that name has joined".into()),
+        })
+    }
+
     /// Sends a request and shows its response to the caches. Dropping the future cancels the request.
     ///
     /// It is sent from the watches' thread, so that a pooled connection never depends on a thread that a handler can
@@ -34,6 +64,9 @@ impl World {
         let Some(connection) = self.connections.read().get(cluster).cloned() else {
             return Exchange::unsent(format!("no cluster named {cluster:?} has joined"));
         };
+        if let Some(problem) = connection.problem() {
+            return Exchange::unsent(problem.into());
+        }
         let journal = self.journal.clone();
         let (mut reply, replied) = oneshot::channel();
         let errand = async move {

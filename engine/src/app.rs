@@ -1,17 +1,21 @@
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use decklog_actors::{Connect, Setup, StartError};
-use decklog_store::{Kind, Start, withhold};
+use decklog_store::{Kind, Name, Start, withhold};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::{
-    Controller, Engine, Object, Options, Result, Watch,
+    ClusterSecrets, Controller, Engine, Object, Options, Result, Watch,
     controller::{Declared, Draft, Plan, Shared, WatchDraft},
     decode::Decoder,
     services::Services,
 };
+
+/// Builds again a controller that was added to a running engine, from its name and kind.
+type Rebuild = dyn Fn(&str, &Kind) -> Option<Draft> + Send + Sync;
 
 /// A set of controllers and the services that they use.
 ///
@@ -23,6 +27,8 @@ pub struct App {
     version: String,
     config: serde_json::Result<String>,
     controllers: Vec<Draft>,
+    added: Vec<Box<Rebuild>>,
+    pub(crate) cluster_secrets: Option<ClusterSecrets>,
     caches: Vec<WatchDraft>,
     sensitive: Vec<Kind>,
     services: Services,
@@ -32,9 +38,11 @@ pub struct App {
 /// An app with its scopes settled.
 pub(crate) struct Assembly {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) controllers: Vec<Plan>,
-    /// What the host service may use: all that the app and its controllers declare.
-    pub(crate) host: Arc<Declared>,
+    pub(crate) controllers: Vec<Arc<Plan>>,
+    added: Vec<Box<Rebuild>>,
+    rebuilt: Mutex<BTreeMap<(Name, Kind), Arc<Plan>>>,
+    /// What the app declares besides its controllers.
+    pub(crate) host: Declared,
     caches: Vec<decklog_actors::Source>,
 }
 
@@ -42,12 +50,14 @@ impl App {
     /// An app with no controllers yet. The journal keeps its name and `config`, less any
     /// [`Sensitive`](crate::Sensitive) values.
     pub fn new(name: &str, config: &impl Serialize) -> Self {
-        let (version, controllers, caches, sensitive, services, crds) = Default::default();
+        let (version, controllers, added, cluster_secrets, caches, sensitive, services, crds) = Default::default();
         Self {
             name: name.into(),
             version,
             config: serde_json::to_string(config),
             controllers,
+            added,
+            cluster_secrets,
             caches,
             sensitive,
             services,
@@ -64,6 +74,22 @@ impl App {
     pub fn controller<K: Object>(mut self, controller: Controller<K>) -> Self {
         self.controllers.push(controller.draft);
         self
+    }
+
+    /// Tells replay how to build the controllers that the host [adds](Engine::add) to a running engine, given the name
+    /// and the kind in a run's record. Give nothing for a name that is not this function's.
+    pub fn added_controllers<K: Object>(
+        mut self,
+        build: impl Fn(&str, &Kind) -> Option<Controller<K>> + Send + Sync + 'static,
+    ) -> Self {
+        self.added.push(Box::new(move |name, kind| Some(build(name, kind)?.draft)));
+        self
+    }
+
+    /// Lets clusters join, change and leave with their kubeconfig Secrets, which are read from the
+    /// [cluster namespace](Options::cluster_namespace). No handler runs until those that exist have joined.
+    pub fn cluster_secrets(self, secrets: ClusterSecrets) -> Self {
+        Self { cluster_secrets: Some(secrets), ..self }
     }
 
     /// Adds the client of an outside system, in place of any of the same type.
@@ -110,7 +136,8 @@ impl App {
     ///
     /// It returns before the caches are synced; see [`Engine::ready`].
     pub async fn start(self, connect: impl Into<Connect>, options: Options) -> Result<Engine, StartError> {
-        let Options { host, state, retention, timeouts, namespaces, labels, clusters } = options;
+        let Options { host, state, retention, timeouts, namespaces, labels, clusters, cluster_namespace, connector } =
+            options;
         let unrecordable =
             |error| StartError::Misuse(format!("the configuration of {} cannot be recorded: {error}", self.name));
         let start = Start {
@@ -120,12 +147,26 @@ impl App {
             namespaces,
             labels: labels.parse().map_err(|error| StartError::Misuse(format!("{error}")))?,
         };
-        let Assembly { shared, controllers, host: declared, caches } = self.assemble(&start, false)?;
+        let (connect, secrets) = (connect.into(), self.cluster_secrets.clone());
+        let Assembly { shared, controllers, host: declared, caches, .. } = self.assemble(&start, false)?;
+        if secrets.is_none() && cluster_namespace.is_some() {
+            return Err(StartError::Misuse(format!(
+                "{} takes no clusters from Secrets, so it has no use for a cluster namespace",
+                start.app
+            )));
+        }
+        let namespace = cluster_namespace.as_deref().unwrap_or(match &connect {
+            Connect::Config(config) => &config.default_namespace,
+            Connect::Client(client) => client.default_namespace(),
+        });
+        let registry = secrets.map(|secrets| secrets.registry(namespace, connector, &declared)).transpose()?;
+        let of_controllers = controllers.iter().map(|plan| plan.declared.clone()).collect();
         let controllers = controllers.into_iter().map(Plan::live).collect();
         let setup = Setup {
             host,
-            connect: connect.into(),
+            connect,
             clusters,
+            registry,
             state,
             retention,
             timeouts,
@@ -133,13 +174,13 @@ impl App {
             controllers,
             sources: caches,
         };
-        Ok(Engine::new(decklog_actors::launch(setup).await?, shared, declared))
+        Ok(Engine::new(decklog_actors::launch(setup).await?, shared, declared, of_controllers))
     }
 
     pub(crate) fn assemble(self, start: &Start, is_replay: bool) -> Result<Assembly, StartError> {
         let Self { services, sensitive, .. } = self;
         let shared = Arc::new(Shared { start: start.clone(), sensitive, services, decoder: Decoder::new(is_replay) });
-        let mut controllers: Vec<Plan> = Vec::new();
+        let mut controllers: Vec<Arc<Plan>> = Vec::new();
         for draft in self.controllers {
             let plan = draft.plan(&shared)?;
             if controllers.iter().any(|other| other.spec.name == plan.spec.name) {
@@ -148,14 +189,30 @@ impl App {
                     plan.spec.name
                 )));
             }
-            controllers.push(plan);
+            controllers.push(Arc::new(plan));
         }
         let mut host = Declared::new(self.name.as_str().into(), None, shared.clone());
         let mut caches = Vec::new();
         for watch in &self.caches {
             caches.extend(watch.declare(&mut host, false, &Default::default())?);
         }
-        controllers.iter().for_each(|plan| host.include(&plan.declared));
-        Ok(Assembly { shared, controllers, host: Arc::new(host), caches })
+        Ok(Assembly { shared, controllers, added: self.added, rebuilt: Mutex::default(), host, caches })
+    }
+}
+
+impl Assembly {
+    /// The controller of a recorded run.
+    pub(crate) fn controller(&self, name: &Name, kind: &Kind) -> Option<Arc<Plan>> {
+        let declared = self.controllers.iter().find(|plan| plan.spec.name == *name);
+        if let Some(plan) = declared.filter(|plan| plan.spec.kind == *kind) {
+            return Some(plan.clone());
+        }
+        let (mut rebuilt, id) = (self.rebuilt.lock(), (name.clone(), kind.clone()));
+        if !rebuilt.contains_key(&id) {
+            let mut drafts = self.added.iter().flat_map(|build| build(name, kind));
+            let plan = drafts.find(|draft| draft.name == *name).and_then(|draft| draft.plan(&self.shared).ok());
+            rebuilt.extend(plan.map(|plan| (id.clone(), Arc::new(plan))));
+        }
+        rebuilt.get(&id).or(declared).cloned()
     }
 }

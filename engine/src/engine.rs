@@ -16,12 +16,30 @@ use crate::{
 pub struct Engine {
     running: Running,
     shared: Arc<Shared>,
-    declared: Arc<RwLock<Arc<Declared>>>,
+    declarations: Arc<RwLock<Declarations>>,
+}
+
+/// What the host service may use: all that the app and its present controllers declare.
+struct Declarations {
+    app: Declared,
+    controllers: Vec<Arc<Declared>>,
+    together: Arc<Declared>,
+}
+
+impl Declarations {
+    fn edit(&mut self, change: impl FnOnce(&mut Vec<Arc<Declared>>)) {
+        change(&mut self.controllers);
+        let mut together = self.app.clone();
+        self.controllers.iter().for_each(|declared| together.include(declared));
+        self.together = Arc::new(together);
+    }
 }
 
 impl Engine {
-    pub(crate) fn new(running: Running, shared: Arc<Shared>, declared: Arc<Declared>) -> Self {
-        Self { running, shared, declared: Arc::new(declared.into()) }
+    pub(crate) fn new(running: Running, shared: Arc<Shared>, app: Declared, controllers: Vec<Arc<Declared>>) -> Self {
+        let mut declarations = Declarations { together: Arc::new(app.clone()), app, controllers: Vec::new() };
+        declarations.edit(|present| *present = controllers);
+        Self { running, shared, declarations: Arc::new(declarations.into()) }
     }
 
     /// Waits until every cache of the local cluster, and of clusters that a watch names, has been synced.
@@ -39,21 +57,24 @@ impl Engine {
     /// A bare name refers to the namespace `default`. Writes and effects are journaled, but belong to no run.
     pub fn context(&self) -> Context {
         let door = Door::Live(Arc::new(self.running.recorder()));
-        Context::new(self.declared.read().clone(), door, Key::new("default", ""), None)
+        Context::new(self.declarations.read().together.clone(), door, Key::new("default", ""), None)
     }
 
     /// Starts another controller, which shares the watches that are already open.
+    ///
+    /// Replay needs [`App::added_controllers`](crate::App::added_controllers) to build it again.
     pub async fn add<K: Object>(&self, controller: Controller<K>) -> Result<(), StartError> {
-        let plan = controller.draft.plan(&self.shared)?;
+        let plan = Arc::new(controller.draft.plan(&self.shared)?);
         let added = plan.declared.clone();
         let (spec, handler) = plan.live();
         self.running.add(spec, handler).await?;
-        Arc::make_mut(&mut self.declared.write()).include(&added);
+        self.declarations.write().edit(|present| present.push(added));
         Ok(())
     }
 
     /// Stops a controller once its runs are over, and with it the watches that only it needed.
     pub async fn remove(&self, controller: &str) -> Result<(), StartError> {
+        self.declarations.write().edit(|present| present.retain(|declared| &*declared.name != controller));
         self.running.remove(controller).await
     }
 

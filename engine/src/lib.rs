@@ -47,12 +47,13 @@ pub use app::App;
 pub use context::{Caches, Context, EffectError, EventType, Listed, Locate};
 pub use controller::{Access, Controller, Predicate, Watch};
 pub use decklog_actors::{
-    CacheStatus, Clusters, Connect, ControllerStatus, JournalStatus, StartError, Status, Timeouts,
+    CacheStatus, ClusterStatus, Clusters, Connect, ControllerStatus, JournalStatus, StartError, Status, Timeouts,
 };
-pub use decklog_store::{Key, Kind, LOCAL, journal::Retention};
+pub use decklog_store::{Availability, Key, Kind, LOCAL, journal::Retention};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use object::{Object, kind_of};
 pub use options::Options;
 pub use sensitive::Sensitive;
-pub use {jiff, k8s_openapi, kube, schemars, serde, serde_json};
+pub use styles::{ClusterSecrets, EventHandler, Handle};
+pub use {futures, jiff, k8s_openapi, kube, schemars, serde, serde_json};

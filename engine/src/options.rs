@@ -1,6 +1,6 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use decklog_actors::{Connect, Host, StatePlace, Timeouts};
+use decklog_actors::{Connect, Connector, Host, StatePlace, Timeouts};
 use decklog_store::{Name, journal::Retention};
 
 /// How and where an [`App`](crate::App) runs.
@@ -14,6 +14,9 @@ pub struct Options {
     pub(crate) namespaces: Vec<String>,
     pub(crate) labels: String,
     pub(crate) clusters: Vec<(Name, Connect)>,
+    pub(crate) cluster_namespace: Option<String>,
+    /// Makes the way to a cluster that a Secret names. A simulation leads it to an embedded cluster.
+    pub(crate) connector: Arc<Connector>,
 }
 
 impl Default for Options {
@@ -25,8 +28,19 @@ impl Default for Options {
 impl Options {
     /// All namespaces, and no state directory.
     pub fn new() -> Self {
-        let (state, retention, timeouts, namespaces, labels, clusters) = Default::default();
-        Self { host: Host::real(), state, retention, timeouts, namespaces, labels, clusters }
+        let (state, retention, timeouts, namespaces, labels, clusters, cluster_namespace) = Default::default();
+        let connector = Arc::new(Connect::from);
+        Self {
+            host: Host::real(),
+            state,
+            retention,
+            timeouts,
+            namespaces,
+            labels,
+            clusters,
+            cluster_namespace,
+            connector,
+        }
     }
 
     /// Where the journal and the snapshot are kept. Without it, the engine runs in memory and records nothing.
@@ -53,6 +67,12 @@ impl Options {
     /// Confines every controller to those of its own objects that match this label selector.
     pub fn labels(self, selector: impl Into<String>) -> Self {
         Self { labels: selector.into(), ..self }
+    }
+
+    /// Where the [Secrets that name clusters](crate::App::cluster_secrets) are. By default in the operator's own
+    /// namespace: its Pod's, or that of its kubeconfig's context.
+    pub fn cluster_namespace(self, namespace: impl Into<String>) -> Self {
+        Self { cluster_namespace: Some(namespace.into()), ..self }
     }
 
     /// Another cluster, which joins at the start.

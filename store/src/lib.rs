@@ -28,7 +28,8 @@ pub use object::{Object, Version};
 pub use printable::{Printable, with_causes};
 pub use record::{Binding, Entry, Position, Record, Start, Via};
 pub use run::{
-    Answer, Call, Delivery, Outcome, PatchKind, Query, Request, Response, RunId, RunStart, Select, Step, Trigger, Verb,
+    Answer, Availability, Call, Delivery, Outcome, PatchKind, Query, Request, Response, RunId, RunStart, Select, Step,
+    Trigger, Verb,
 };
 pub use selector::{FieldSelector, InvalidSelector, Selector};
 pub use state::State;

@@ -53,6 +53,8 @@ pub enum Trigger {
     Pending,
     /// This many more triggers, past the number that a run lists.
     More(u64),
+    /// An event came from an outside stream.
+    Outside,
 }
 
 /// One event, for a controller that takes them in order instead of coalesced.
@@ -69,6 +71,8 @@ pub enum Delivery {
     },
     /// An object left the cache.
     Deleted(Deletion),
+    /// An event from an outside stream, as JSON.
+    Generic(String),
 }
 
 /// Something that a run learnt or did through its context.
@@ -91,6 +95,40 @@ pub enum Step {
         /// The answer.
         answer: Answer,
     },
+    /// A look at whether a kind's caches in a cluster were being kept current.
+    Availability {
+        /// The kind.
+        kind: Kind,
+        /// The cluster.
+        cluster: Name,
+        /// What it found.
+        found: Availability,
+    },
+}
+
+/// Whether a kind can be read from the cache of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Availability {
+    /// It can.
+    Ready,
+    /// The cluster has just joined or changed, and has yet to answer.
+    #[default]
+    Syncing,
+    /// The cluster answers, and does not serve the kind.
+    LacksKind,
+    /// The cluster does not answer or refuses, for this reason.
+    Unreachable(String),
+}
+
+impl fmt::Display for Availability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ready => f.write_str("the cluster is ready"),
+            Self::Syncing => f.write_str("the cluster has not been synced"),
+            Self::LacksKind => f.write_str("the cluster does not serve the kind"),
+            Self::Unreachable(reason) => write!(f, "the cluster is unreachable: {reason}"),
+        }
+    }
 }
 
 /// A question to the caches.
@@ -318,6 +356,7 @@ impl fmt::Display for Trigger {
             Self::Resync => f.write_str("resync"),
             Self::Cluster(name) => write!(f, "cluster {name}"),
             Self::Pending => f.write_str("pending work"),
+            Self::Outside => f.write_str("outside event"),
             Self::More(count) => write!(f, "{count} more"),
         }
     }

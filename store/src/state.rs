@@ -229,7 +229,7 @@ impl State {
                 Some(Delivery::Created(object)) => link(object),
                 Some(Delivery::Updated { old, new }) => link(old) && link(new),
                 Some(Delivery::Deleted(deletion)) => link(&deletion.last),
-                None => true,
+                Some(Delivery::Generic(_)) | None => true,
             },
             _ => true,
         }

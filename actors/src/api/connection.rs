@@ -80,7 +80,8 @@ impl ApiError {
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub(crate) cluster: Name,
-    client: kube::Client,
+    /// Or why there is none.
+    client: Result<kube::Client, Name>,
     /// How long the server may stay silent on anything but a watch.
     timeout: Duration,
     warned_of_identity: Arc<AtomicBool>,
@@ -96,7 +97,17 @@ impl Connection {
                 kube::Client::try_from(*config)?
             }
         };
-        Ok(Self { cluster, client, timeout, warned_of_identity: Arc::default() })
+        Ok(Self { cluster, client: Ok(client), timeout, warned_of_identity: Arc::default() })
+    }
+
+    /// A cluster that is known to exist, with no way to it.
+    pub(crate) fn broken(cluster: Name, problem: Name) -> Self {
+        Self { cluster, client: Err(problem), timeout: Duration::ZERO, warned_of_identity: Arc::default() }
+    }
+
+    /// Why nothing can be sent.
+    pub(crate) fn problem(&self) -> Option<&str> {
+        self.client.as_ref().err().map(|problem| &**problem)
     }
 
     /// Sends a request and reads the whole response, whatever its status.
@@ -188,7 +199,8 @@ impl Connection {
 
     async fn begin(&self, http: http::request::Builder, body: &str) -> Result<http::Response<Body>, ApiError> {
         let request = http.body(Body::from(body.as_bytes().to_vec())).map_err(|error| ApiError::transport(&error))?;
-        self.in_time(self.client.send(request)).await?.map_err(|error| ApiError::transport(&error))
+        let client = self.client.as_ref().map_err(|problem| ApiError::Transport(problem.to_string()))?;
+        self.in_time(client.send(request)).await?.map_err(|error| ApiError::transport(&error))
     }
 
     async fn read_whole(&self, response: http::Response<Body>) -> Result<Response, ApiError> {

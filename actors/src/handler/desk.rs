@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use decklog_store::{Deletion, Delivery, Key, LOCAL, Name, Position, Record, Schedule, State, Trigger};
+use decklog_store::{Deletion, Delivery, Key, LOCAL, Name, Position, Printable, Record, Schedule, State, Trigger};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -40,6 +40,8 @@ pub(crate) struct Desk {
     pub(super) handler: Arc<Handler>,
     pub(crate) phase: watch::Sender<Phase>,
     pub(super) has_work: Notify,
+    /// Whether work has begun in any cluster.
+    pub(super) has_opened: watch::Sender<bool>,
     pub(super) damper: Mutex<Damper>,
     /// When the handler actor last showed that its thread is free.
     pub(super) heartbeat: Mutex<Option<tokio::time::Instant>>,
@@ -52,12 +54,22 @@ struct Lane {
     queue: Queue,
     /// Whether every cache that its runs depend on is confirmed.
     is_open: bool,
+    collapses: u64,
 }
 
 impl Desk {
     pub(crate) fn new(spec: ControllerSpec, handler: Arc<Handler>) -> Self {
-        let (has_work, damper, heartbeat, lanes) = Default::default();
-        Self { spec, handler, phase: watch::Sender::new(Phase::Working), has_work, damper, heartbeat, lanes }
+        let (has_work, has_opened, damper, heartbeat, lanes) = Default::default();
+        Self {
+            spec,
+            handler,
+            phase: watch::Sender::new(Phase::Working),
+            has_work,
+            has_opened,
+            damper,
+            heartbeat,
+            lanes,
+        }
     }
 
     /// Keeps a lane for each of these clusters that the controller runs for, and for no other.
@@ -73,13 +85,14 @@ impl Desk {
         let (state, now) = (world.journal.view(), world.host.now());
         let closed: Vec<_> =
             self.lanes.lock().iter().filter(|(_, lane)| !lane.is_open).map(|(name, _)| name.clone()).collect();
-        for cluster in closed.iter().filter(|cluster| self.spec.can_run_in(&state, cluster)) {
+        for cluster in closed.iter().filter(|cluster| world.knows_clusters() && self.spec.can_run_in(&state, cluster)) {
             self.in_lane(cluster, |lane| {
                 let work = state.work(&self.spec.name).filter(|(key, _)| key.cluster() == &**cluster);
                 work.for_each(|(key, work)| lane.queue.restore(key, work, now));
             });
             self.sweep_lane(&state, cluster, &Trigger::Start, now);
             self.in_lane(cluster, |lane| lane.is_open = true);
+            self.has_opened.send_replace(true);
         }
         self.wake_if_busy();
     }
@@ -174,15 +187,36 @@ impl Desk {
         for key in keys {
             // A lane that opens finds its deletions in the journal, and announces what exists as created.
             self.in_lane(key.cluster(), |lane| match delivery.clone().filter(|_| lane.is_open) {
-                Some(delivery) => {
-                    if lane.queue.deliver(&key, delivery, trigger.clone(), now) {
-                        let controller = &*self.spec.name;
-                        tracing::warn!(controller, %key, "over {MAX_DELIVERIES} events are waiting; collapsing their updates");
-                    }
-                }
+                Some(delivery) => self.deliver(lane, &key, delivery, trigger.clone(), now),
                 None => lane.queue.trigger(&key, trigger.clone(), now),
             });
         }
+    }
+
+    /// Takes in an event from an outside stream.
+    pub(super) fn post(&self, world: &World, key: Key, event: String) {
+        let (key, now) = (self.spec.place(key), world.host.now());
+        match self.lanes.lock().get_mut(key.cluster()) {
+            Some(lane) => self.deliver(lane, &key, Delivery::Generic(event), Trigger::Outside, now),
+            None => {
+                let (controller, key) = (&*self.spec.name, Printable(&key));
+                tracing::warn!(controller, %key, "an event is dropped, since the controller does not run in its cluster");
+            }
+        }
+        self.has_work.notify_one();
+    }
+
+    fn deliver(&self, lane: &mut Lane, key: &Key, delivery: Delivery, trigger: Trigger, now: Timestamp) {
+        if lane.queue.deliver(key, delivery, trigger, now) {
+            lane.collapses += 1;
+            let controller = &*self.spec.name;
+            tracing::warn!(controller, %key, "over {MAX_DELIVERIES} events are waiting; collapsing their updates");
+        }
+    }
+
+    /// How many outside events wait to be handled.
+    pub(super) fn undelivered(&self) -> usize {
+        self.lanes.lock().values().map(|lane| lane.queue.generic_events()).sum()
     }
 
     /// Triggers a key on behalf of the step at `position`.
@@ -255,7 +289,10 @@ impl Desk {
             blocked: self.is_blocked(blocked_after),
             ..Default::default()
         };
-        self.lanes.lock().values().for_each(|lane| lane.queue.describe(&mut status));
+        for lane in self.lanes.lock().values() {
+            lane.queue.describe(&mut status);
+            status.collapses += lane.collapses;
+        }
         status
     }
 

@@ -2,6 +2,7 @@
 
 mod damper;
 mod desk;
+mod outside;
 mod queue;
 mod recorder;
 mod run;
@@ -14,7 +15,11 @@ pub(crate) use desk::{Desk, Phase};
 pub use recorder::Recorder;
 use tokio::time::Instant;
 
-use crate::{contain::supervise, host::bounded, world::World};
+use crate::{
+    contain::{Task, supervise},
+    host::bounded,
+    world::World,
+};
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_millis(500);
 /// A worker lets timers and other runs in after this many runs that never waited. By count, so that it is repeatable.
@@ -25,6 +30,7 @@ pub(crate) async fn serve(world: Arc<World>, desk: Arc<Desk>) {
     // Each worker holds a sender, so the channel closes when the last run is over.
     let (alive, mut all_done) = tokio::sync::mpsc::channel::<()>(1);
     let (what, shared) = (format!("the handler actor of {}", desk.spec.name), desk.clone());
+    let pump = Task(tokio::task::spawn_local(outside::pump(world.clone(), desk.clone())));
     let actor = move || HandlerActor {
         world: world.clone(),
         desk: shared.clone(),
@@ -38,6 +44,7 @@ pub(crate) async fn serve(world: Arc<World>, desk: Arc<Desk>) {
         _ = phase.wait_for(|phase| *phase != Phase::Working) => {}
         () = supervise(what, actor) => {}
     }
+    drop(pump);
     all_done.recv().await;
     desk.phase.send_replace(Phase::Stopped);
 }

@@ -2,17 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_store::{Answer, Call, Key, Name, Position, Query, Record, Request, RunId, State, Step, Verb};
+use decklog_store::{
+    Answer, Availability, Call, Key, Kind, Name, Position, Query, Record, Request, RunId, Scope, State, Step, Verb,
+};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::damper::Write;
 use crate::{JournalStatus, host::bounded, world::World};
 
+const IN_DOUBT: &str = "it has not said whether an earlier write happened";
+
 /// Takes the steps of one run, or of the host service.
 pub struct Recorder {
     world: Arc<World>,
     run: Option<RunId>,
+    /// Clusters whose caches may lack a write of this key's, so that the run may neither read those nor write there.
+    in_doubt: Vec<Name>,
     /// Absent once the run is over, and for the host, which has no next run.
     notes: Mutex<Option<Notes>>,
 }
@@ -27,7 +33,27 @@ pub(super) struct Notes {
 
 impl Recorder {
     pub(crate) fn new(world: Arc<World>, run: Option<RunId>) -> Self {
-        Self { world, run, notes: Mutex::new(run.map(|_| Notes::default())) }
+        Self { world, run, in_doubt: Vec::new(), notes: Mutex::new(run.map(|_| Notes::default())) }
+    }
+
+    pub(super) fn without_clusters_of(self, doubts: &[Request]) -> Self {
+        Self { in_doubt: doubts.iter().map(|doubt| doubt.key.cluster().into()).collect(), ..self }
+    }
+
+    /// Whether the caches of these scopes of a kind are being kept current in a cluster.
+    pub fn availability<'a>(
+        &self,
+        kind: &Kind,
+        cluster: &str,
+        scopes: impl Iterator<Item = &'a Arc<Scope>>,
+    ) -> Availability {
+        let of_doubt = self.doubts(cluster).then(|| Availability::Unreachable(IN_DOUBT.into()));
+        let mut all = scopes.map(|scope| self.world.availability(cluster, scope)).chain(of_doubt);
+        let found = all.find(|found| *found != Availability::Ready).unwrap_or(Availability::Ready);
+        self.run.map(|_| {
+            self.step(Step::Availability { kind: kind.clone(), cluster: cluster.into(), found: found.clone() })
+        });
+        found
     }
 
     /// The caches as they are now. The host's reads are not journaled, since nothing replays them.
@@ -81,6 +107,9 @@ impl Recorder {
     pub async fn request(&self, request: Request) -> Answer {
         let call = Call::Request(request.clone());
         self.act(&call, request.is_write(), async {
+            if request.is_write() && self.doubts(request.key.cluster()) {
+                return Answer::Lost(Availability::Unreachable(IN_DOUBT.into()).to_string());
+            }
             // Noted first, because a run that is cancelled gets no further than the request.
             let check = Request::new(Verb::Get, request.kind.clone(), request.key.clone());
             if request.is_write() {
@@ -130,6 +159,10 @@ impl Recorder {
 
     pub(super) fn end(&self) -> Notes {
         self.notes.lock().take().unwrap_or_default()
+    }
+
+    fn doubts(&self, cluster: &str) -> bool {
+        self.in_doubt.iter().any(|name| &**name == cluster)
     }
 
     fn note(&self, change: impl FnOnce(&mut Notes)) {

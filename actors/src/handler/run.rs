@@ -1,8 +1,10 @@
 //! One turn of one key, from the queue to the handler and back.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use decklog_store::{Answer, Delivery, Outcome, Printable, Record, Response, RunId, RunStart, Trigger};
+use decklog_store::{
+    Answer, Delivery, LOCAL, Outcome, Printable, Record, Request, Response, RunId, RunStart, Trigger, withhold,
+};
 use futures::FutureExt;
 use tracing::Instrument;
 
@@ -11,11 +13,14 @@ use super::{
     queue::{Job, Report},
 };
 use crate::{
-    Deliveries, Input,
+    Input,
     host::{bounded, later},
     panic_message,
     world::World,
 };
+
+/// How long a run waits to learn the fate of its last write to another cluster.
+const PATIENCE_ELSEWHERE: Duration = Duration::from_secs(5);
 
 pub(super) async fn take_turn(world: &Arc<World>, desk: &Desk, mut job: Job) {
     let report = match resolve_doubts(world, desk, &mut job).await {
@@ -30,22 +35,41 @@ pub(super) async fn take_turn(world: &Arc<World>, desk: &Desk, mut job: Job) {
 }
 
 /// Reads the targets of writes whose answers were lost, which puts what is there into the caches.
+///
+/// A doubt about another cluster than the key's stays if it cannot be resolved. The run then does without that cluster.
 async fn resolve_doubts(world: &World, desk: &Desk, job: &mut Job) -> Result<(), String> {
-    while let Some(read) = job.doubts.last() {
-        let exchange = tokio::select! {
+    let mut silent = BTreeSet::new();
+    for index in (0..job.doubts.len()).rev() {
+        let read = &job.doubts[index];
+        let cluster = read.key.cluster().to_owned();
+        if silent.contains(&cluster) {
+            continue;
+        }
+        let is_elsewhere = cluster != job.key.cluster() && cluster != LOCAL;
+        let resolved = tokio::select! {
             biased;
-            exchange = world.exchange(read.clone()) => exchange,
+            resolved = resolve(world, read) => resolved,
             () = cancelled(desk) => return Err("the controller is stopping".into()),
+            () = tokio::time::sleep(PATIENCE_ELSEWHERE), if is_elsewhere => Err(String::new()),
         };
-        match exchange.answer {
-            Answer::Lost(reason) if exchange.is_in_doubt => return Err(reason),
-            Answer::Response(Response { status: status @ (401 | 408 | 429 | 500..), .. }) => {
-                return Err(format!("the API server answered {status}"));
-            }
-            _ => drop(job.doubts.pop()),
+        match resolved {
+            Ok(()) => drop(job.doubts.remove(index)),
+            Err(_) if is_elsewhere => drop(silent.insert(cluster)),
+            Err(reason) => return Err(reason),
         }
     }
     Ok(())
+}
+
+async fn resolve(world: &World, read: &Request) -> Result<(), String> {
+    let exchange = world.exchange(read.clone()).await;
+    match exchange.answer {
+        Answer::Lost(reason) if exchange.is_in_doubt => Err(reason),
+        Answer::Response(Response { status: status @ (401 | 408 | 429 | 500..), .. }) => {
+            Err(format!("the API server answered {status}"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Calls the handler, and leaves in `job` what is still to be done.
@@ -53,7 +77,7 @@ async fn run(world: &Arc<World>, desk: &Desk, job: &mut Job) -> Report {
     let (spec, triggers) = (&desk.spec, std::mem::take(&mut job.triggers));
     let Some((id, input)) = begin(world, desk, job, &triggers) else { return Report::default() };
     let not_before = (!spec.min_interval.is_zero()).then(|| later(world.host.now(), spec.min_interval));
-    let recorder = Arc::new(Recorder::new(world.clone(), Some(id)));
+    let recorder = Arc::new(Recorder::new(world.clone(), Some(id)).without_clusters_of(&job.doubts));
     let span = tracing::info_span!("run", id, controller = &*spec.name, key = %job.key);
 
     let handled = AssertUnwindSafe(async { (desk.handler)(input, recorder.clone()).await }).catch_unwind();
@@ -75,20 +99,19 @@ async fn run(world: &Arc<World>, desk: &Desk, job: &mut Job) -> Report {
     let mut journal = world.journal.lock();
     let is_handled = matches!(outcome, Outcome::Done | Outcome::Terminal(_));
     journal.append(Record::RunEnded { run: id, outcome: outcome.clone() });
-    if let Some(Delivery::Deleted(deletion)) = job.delivery.take_if(|_| is_handled) {
-        journal.append(Record::Settled {
-            controller: spec.name.clone(),
-            key: job.key.clone(),
-            uid: deletion.last.uid().into(),
-        });
-        // The triggers that came with the deletion may have been for a successor.
-        if spec.deliveries == Deliveries::Deletions && spec.object(journal.state(), &job.key).is_some() {
+    if let Some(handled) = job.delivery.take_if(|_| is_handled) {
+        if let Delivery::Deleted(deletion) = handled {
+            let (controller, key, uid) = (spec.name.clone(), job.key.clone(), deletion.last.uid().into());
+            journal.append(Record::Settled { controller, key, uid });
+        }
+        // The triggers that came with the event are also for the object as it is now, which may be a successor.
+        if spec.reconciles && spec.object(journal.state(), &job.key).is_some() {
             job.triggers.clone_from(&triggers);
         }
     }
     drop(journal);
 
-    job.doubts = notes.doubts;
+    job.doubts.extend(notes.doubts);
     let now = world.host.now();
     let brake =
         (!notes.writes.is_empty()).then(|| desk.damper.lock().judge(&job.key, &triggers, &notes.writes, now)).flatten();
@@ -112,11 +135,14 @@ fn begin(world: &World, desk: &Desk, job: &Job, triggers: &[Trigger]) -> Option<
         kind: desk.spec.kind.clone(),
         key: key.clone(),
         triggers: triggers.to_vec(),
-        delivery: delivery.clone(),
+        delivery: match &delivery {
+            Some(Delivery::Generic(event)) => Some(Delivery::Generic(withhold::sensitive_values(event))),
+            other => other.clone(),
+        },
     };
     let mut journal = world.journal.lock();
     let object = desk.spec.object(journal.state(), &key).cloned();
-    (object.is_some() || delivery.is_some())
+    ((object.is_some() && desk.spec.reconciles) || delivery.is_some())
         .then(|| (journal.append(Record::RunStarted(Box::new(start))), Input { key, object, delivery }))
 }
 

@@ -3,7 +3,7 @@
 use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use actix::Addr;
-use decklog_store::Object;
+use decklog_store::{Availability, Object};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Feed, Health, KindSupervisor, Watched, intake::Intake, sync::sync};
@@ -60,7 +60,12 @@ pub(super) async fn follow(feed: Rc<Feed>, supervisor: Addr<KindSupervisor>) {
             tracing::debug!(cluster = &*connection.cluster, "the watch of {scope} has expired");
         } else {
             tracing::warn!(cluster = &*connection.cluster, retry_in = ?delay, "cannot watch {scope}: {problem}");
-            health.lock().problem = Some(problem);
+            let availability = match error {
+                ApiError::Refused { code: 404, .. } => Availability::LacksKind,
+                _ => Availability::Unreachable(problem.clone()),
+            };
+            *health.lock() = Health { watching: false, problem: Some(problem), availability };
+            feed.synced.send_replace(());
         }
         sleep(delay).await;
     }
@@ -83,7 +88,7 @@ impl Follower<'_> {
             let duration =
                 Duration::from_secs(jittered(bounded(world.timeouts.watch), world.host.random()).as_secs().max(1));
             let mut watch = Watch::open(connection, scope, &self.version, duration).await?;
-            *health.lock() = Health { watching: true, problem: None };
+            *health.lock() = Health { watching: true, problem: None, availability: Availability::Ready };
             let opened = Instant::now();
             let grace = (duration / 4).max(Duration::from_secs(1));
             let mut deadline = opened + duration + grace;

@@ -8,7 +8,7 @@ mod sync;
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use actix::prelude::*;
-use decklog_store::{Cache, CacheId, Deletion, Key, Object, Position, Record, Scope, Via};
+use decklog_store::{Availability, Cache, CacheId, Deletion, Key, Object, Position, Record, Scope, Via};
 use listing::Listing;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -23,14 +23,17 @@ pub(crate) struct Feed {
     pub(crate) scope: Arc<Scope>,
     pub(crate) subscribers: RefCell<Vec<Subscriber>>,
     pub(crate) health: Arc<Mutex<Health>>,
-    /// Touched after each sync.
+    /// Wakes the hub. It is touched after each sync, and when one fails.
     pub(crate) synced: watch::Sender<()>,
+    /// Whether the hub is woken for each event too.
+    pub(crate) is_registry: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Health {
     pub(crate) watching: bool,
     pub(crate) problem: Option<String>,
+    pub(crate) availability: Availability,
 }
 
 /// One of a controller's sources.
@@ -93,6 +96,9 @@ impl Handler<Watched> for KindSupervisor {
             });
         }
         self.0.subscribers.borrow().iter().for_each(|subscriber| subscriber.desk.wake_if_busy());
+        if self.0.is_registry {
+            self.0.synced.send_replace(());
+        }
     }
 }
 
@@ -106,7 +112,7 @@ impl Handler<Listing> for KindSupervisor {
         }
         let Feed { world, cache: id, connection, subscribers, synced, .. } = &*self.0;
         let cache = self.0.view();
-        let (is_first, is_cold) = (!cache.is_confirmed(), cache.binding().is_none());
+        let is_cold = cache.binding().is_none();
         let proves_deletions = listing.proves_deletions(&cache);
         let differences = listing.differences(&cache);
         drop(cache);
@@ -124,12 +130,8 @@ impl Handler<Listing> for KindSupervisor {
             self.0.scope
         );
 
-        for Subscriber { desk, source } in subscribers.iter() {
-            if is_first && source.clusters.only().is_none() {
-                desk.notice_cluster(world, &connection.cluster);
-            }
-            desk.open_lanes(world);
-        }
+        self.0.health.lock().availability = Availability::Ready;
+        subscribers.iter().for_each(|subscriber| subscriber.desk.open_lanes(world));
         synced.send_replace(());
     }
 }

@@ -24,6 +24,9 @@ pub(super) struct EngineFlags {
     /// Only objects that match this label selector
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     selector: String,
+    /// Where the kubeconfig Secrets of other clusters are [default: the operator's own namespace]
+    #[arg(long, value_name = "NAMESPACE")]
+    cluster_namespace: Option<String>,
     /// The most that the journal may hold, in MiB
     #[arg(long, value_name = "MIB", default_value_t = Retention::default().bytes >> 20)]
     journal_size: u64,
@@ -74,6 +77,7 @@ impl EngineFlags {
         };
         let options =
             self.state_dir.iter().fold(Options::new().labels(&self.selector).retention(retention), Options::state_dir);
+        let options = self.cluster_namespace.iter().fold(options, Options::cluster_namespace);
         self.namespace.iter().filter(|_| !self.all_namespaces).fold(options, Options::namespace)
     }
 }

@@ -3,7 +3,9 @@
 use std::{cmp::Reverse, ops::Deref, sync::Arc};
 
 use decklog_actors::{Source, newest};
-use decklog_store::{Cache, Form, Key, Kind, LOCAL, Object as Stored, Printable, Query, Select, Selector, State};
+use decklog_store::{
+    Availability, Cache, Form, Key, Kind, LOCAL, Object as Stored, Printable, Query, Select, Selector, State,
+};
 
 use super::{Door, Locate};
 use crate::{Error, Object, Result, controller::Declared, decode::Decoder, object::Typing};
@@ -63,6 +65,18 @@ impl Caches {
     /// The names of the clusters that have joined, in order. The local one is not among them.
     pub fn clusters(&self) -> Vec<String> {
         self.state(|| Query::Clusters).joined().map(|name| name.to_string()).collect()
+    }
+
+    /// Whether `K` can be read in this cluster. In a joined cluster, every cache read fails unless it is
+    /// [ready](Availability::Ready). In the local one, reads go on from the last known state.
+    pub fn availability<K: Object>(&self) -> Result<Availability> {
+        let (kind, cluster) = (self.cached_kind::<K>()?, self.home.cluster());
+        let sources = self.covering::<K>(kind, cluster, None)?;
+        Ok(match &self.sight {
+            Sight::Through(door) => door.availability(kind, cluster, &sources),
+            Sight::AsOf(state) if confirmed(state, cluster, &sources).is_some() => Availability::Ready,
+            Sight::AsOf(_) => Availability::Syncing,
+        })
     }
 
     /// One object.
@@ -182,13 +196,29 @@ impl Caches {
         cluster: &str,
         namespace: Option<&str>,
     ) -> Result<Vec<&'a Cache>> {
-        let place = || {
-            let namespace = namespace
-                .filter(|namespace| !namespace.is_empty())
-                .map(|namespace| format!(" in the namespace {namespace:?}"));
-            let cluster = (cluster != LOCAL).then(|| format!(" in the cluster {cluster:?}"));
-            format!("{kind}{}{}", namespace.unwrap_or_default(), cluster.unwrap_or_default())
-        };
+        let sources = self.covering::<K>(kind, cluster, namespace)?;
+        if let Sight::Through(door) = &self.sight
+            && cluster != LOCAL
+        {
+            match door.availability(kind, cluster, &sources) {
+                Availability::Ready => {}
+                other => return Err(format!("cannot read {}: {other}", place(kind, cluster, namespace)).into()),
+            }
+        }
+        confirmed(state, cluster, &sources).ok_or_else(|| {
+            if let Sight::Through(Door::Replay(tape)) = &self.sight {
+                tape.note_unknown_cache();
+            }
+            Unsynced(place(kind, cluster, namespace)).into()
+        })
+    }
+
+    fn covering<'a, K: Object>(
+        &'a self,
+        kind: &'a Kind,
+        cluster: &str,
+        namespace: Option<&str>,
+    ) -> Result<Vec<&'a Source>> {
         if kind.is_namespaced() && namespace == Some("") {
             return Err(
                 format!("{kind} is namespaced and this run has no namespace; name it as (namespace, name)").into()
@@ -197,20 +227,14 @@ impl Caches {
         let covers = |source: &&Source| {
             source.clusters.includes(cluster) && namespace.is_none_or(|name| source.scope.covers(name))
         };
-        let confirmed = |source: &Source| source.cache(state, cluster).filter(|cache| cache.is_confirmed());
-        match self.sources::<K>(kind).filter(covers).map(confirmed).collect::<Option<Vec<_>>>() {
-            Some(caches) if caches.is_empty() => {
-                Err(format!("{} does not watch {}; widen the watch, or use `fetch`", self.declared.name, place())
-                    .into())
-            }
-            Some(caches) => Ok(caches),
-            None => {
-                if let Sight::Through(Door::Replay(tape)) = &self.sight {
-                    tape.note_unknown_cache();
-                }
-                Err(Unsynced(place()).into())
-            }
+        let sources: Vec<_> = self.sources::<K>(kind).filter(covers).collect();
+        if sources.is_empty() {
+            let place = place(kind, cluster, namespace);
+            return Err(
+                format!("{} does not watch {place}; widen the watch, or use `fetch`", self.declared.name).into()
+            );
         }
+        Ok(sources)
     }
 
     fn query(&self, kind: &Kind, cluster: &str, select: impl FnOnce() -> Select) -> State {
@@ -253,7 +277,22 @@ fn merged(mut found: Vec<Arc<Stored>>, caches: &[&Cache]) -> Vec<Arc<Stored>> {
     found
 }
 
+fn confirmed<'a>(state: &'a State, cluster: &str, sources: &[&Source]) -> Option<Vec<&'a Cache>> {
+    sources.iter().map(|source| source.cache(state, cluster).filter(|cache| cache.is_confirmed())).collect()
+}
+
+fn place(kind: &Kind, cluster: &str, namespace: Option<&str>) -> String {
+    let namespace = namespace.filter(|name| !name.is_empty()).map(|name| format!(" in the namespace {name:?}"));
+    let cluster = (cluster != LOCAL).then(|| format!(" in the cluster {cluster:?}"));
+    format!("{kind}{}{}", namespace.unwrap_or_default(), cluster.unwrap_or_default())
+}
+
 impl<K> Listed<K> {
+    pub(crate) fn keeping(mut self, keeps: impl Fn(&K) -> bool) -> Self {
+        self.objects.retain(|object| keeps(object));
+        self
+    }
+
     /// The objects, or an error if any was left out.
     pub fn complete(self) -> Result<Vec<Arc<K>>> {
         self.undecodable.map_or(Ok(self.objects), Err)

@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_actors::Recorder;
-use decklog_store::{Answer, Call, Key, Name, Query, Request, State};
+use decklog_actors::{Recorder, Source};
+use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, State};
 use jiff::Timestamp;
 
 use crate::replay::Tape;
@@ -19,6 +19,13 @@ impl Door {
         match self {
             Self::Live(recorder) => recorder.read(query),
             Self::Replay(tape) => tape.read(&query()),
+        }
+    }
+
+    pub(super) fn availability(&self, kind: &Kind, cluster: &str, sources: &[&Source]) -> Availability {
+        match self {
+            Self::Live(recorder) => recorder.availability(kind, cluster, sources.iter().map(|source| &source.scope)),
+            Self::Replay(tape) => tape.availability(kind, cluster),
         }
     }
 

@@ -118,6 +118,13 @@ impl Context {
         Ok(self.dynamic(self.declared.kind.as_ref().ok_or("only a run has a kind of its own")?))
     }
 
+    /// The same context, with bare names in another namespace.
+    pub(crate) fn in_namespace(&self, namespace: &str) -> Self {
+        let mut moved = self.clone();
+        moved.caches.home = Key::at(self.key().cluster(), namespace, self.key().name());
+        moved
+    }
+
     /// The same context, about another state of the run's key.
     pub(crate) fn about(self, object: Option<Arc<Stored>>) -> Self {
         Self { object, ..self }

@@ -11,6 +11,7 @@ use decklog_actors::Clusters;
 use decklog_store::{Key, Kind};
 pub use declared::Access;
 pub(crate) use declared::{Declared, Shared};
+use kube::core::DynamicObject;
 pub(crate) use plan::{Draft, Handler, Plan, typed};
 pub use predicate::Predicate;
 pub use watch::Watch;
@@ -41,6 +42,8 @@ impl<K: Object> Controller<K> {
             name: name.into(),
             own: own.draft,
             watches: Vec::new(),
+            filters: Vec::new(),
+            streams: Vec::new(),
             access: Vec::new(),
             concurrency: 16,
             timeout: Duration::from_secs(600),
@@ -70,6 +73,12 @@ impl<K: Object> Controller<K> {
     /// Only those changes to its own objects that pass trigger a run.
     pub fn when(self, predicate: Predicate<K>) -> Self {
         self.edit_own(|watch| watch.when(predicate))
+    }
+
+    /// Only changes that pass trigger anything, on its own watch and on every other.
+    pub fn when_any_kind(mut self, predicate: Predicate<DynamicObject>) -> Self {
+        self.draft.filters.push(predicate.test);
+        self
     }
 
     /// It writes children of kind `C`, and a change to one triggers the owner that controls it.

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_actors::{ControllerSpec, Input, Source, StartError};
+use decklog_actors::{ControllerSpec, Input, Outside, Source, StartError};
 use decklog_store::{Kind, Name, Outcome};
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Access, Declared, Shared, WatchDraft};
+use super::{Access, Declared, Shared, WatchDraft, predicate::Filter};
 use crate::{Action, Context, Error, Object, Result, action::outcome, context::Door, styles::Lifecycle};
 
 /// The one form of handler. Each style is an adapter to it.
@@ -29,6 +29,9 @@ pub(crate) struct Draft {
     pub(crate) name: Name,
     pub(crate) own: WatchDraft,
     pub(crate) watches: Vec<WatchDraft>,
+    /// Predicates for every watch.
+    pub(super) filters: Vec<Filter>,
+    pub(crate) streams: Vec<Arc<Outside>>,
     pub(crate) access: Vec<(Kind, Access)>,
     pub(crate) concurrency: usize,
     pub(crate) timeout: Duration,
@@ -49,7 +52,21 @@ pub(crate) struct Plan {
 impl Draft {
     pub(crate) fn plan(self, shared: &Arc<Shared>) -> Result<Plan, StartError> {
         self.check()?;
-        let Self { name, own, watches, access, concurrency, timeout, min_interval, resync, lifecycle, handler } = self;
+        let Self {
+            name,
+            mut own,
+            mut watches,
+            filters,
+            streams,
+            access,
+            concurrency,
+            timeout,
+            min_interval,
+            resync,
+            lifecycle,
+            handler,
+        } = self;
+        watches.iter_mut().chain([&mut own]).for_each(|watch| watch.tests.extend(filters.iter().cloned()));
         let (kind, clusters) = (shared.mark(&own.kind), own.clusters.clone().unwrap_or_default());
         let mut declared = Declared::new(name.clone(), Some(kind.clone()), shared.clone());
         declared.allow(&kind, Access::Write);
@@ -65,8 +82,20 @@ impl Draft {
             sources.into_iter().map(move |source| Source { route: route.clone(), ..source })
         });
         let (sources, deliveries) = (routed.collect(), lifecycle.deliveries());
-        let spec =
-            ControllerSpec { name, kind, clusters, sources, deliveries, concurrency, timeout, min_interval, resync };
+        let reconciles = handler.is_some() || !lifecycle.finalizers.is_empty();
+        let spec = ControllerSpec {
+            name,
+            kind,
+            clusters,
+            sources,
+            deliveries,
+            reconciles,
+            streams,
+            concurrency,
+            timeout,
+            min_interval,
+            resync,
+        };
         Ok(Plan { spec, declared, handler: lifecycle.around(handler) })
     }
 
@@ -89,6 +118,9 @@ impl Draft {
             _ if self.handler.is_none() && self.lifecycle.is_empty() => {
                 "has no handler; give it one, such as with `reconcile`"
             }
+            _ if !self.streams.is_empty() && self.lifecycle.generic.is_none() && self.handler.is_none() => {
+                "has a stream whose events no handler takes; add `on_generic`"
+            }
             Some(problem) => problem,
             None => return Ok(()),
         };
@@ -103,7 +135,7 @@ impl Plan {
         (self.handler)(input, context).map(outcome).boxed()
     }
 
-    pub(crate) fn live(self) -> (ControllerSpec, Arc<decklog_actors::Handler>) {
+    pub(crate) fn live(self: Arc<Self>) -> (ControllerSpec, Arc<decklog_actors::Handler>) {
         (self.spec.clone(), Arc::new(move |input, recorder| self.run(input, Door::Live(recorder))))
     }
 }

@@ -1,18 +1,20 @@
 use std::{marker::PhantomData, ops::Not, sync::Arc};
 
 use decklog_actors::Change;
-use decklog_store::{Kind, Object as Stored};
+use decklog_store::{Kind, Object as Stored, Selector};
 
 use crate::{Object, decode::Decoder};
 
 pub(crate) type Test = dyn Fn(&Change, &Kind, &Decoder) -> bool + Send + Sync;
+/// A predicate without its type, or why it could not be made, which is reported at the start.
+pub(crate) type Filter = Result<Arc<Test>, String>;
 
 /// Decides whether a change to a `K` triggers anything. It filters events, never retries or requeues.
 ///
 /// The built-in ones look at metadata alone, so a change that they drop is never decoded.
 #[must_use]
 pub struct Predicate<K> {
-    pub(crate) test: Arc<Test>,
+    pub(crate) test: Filter,
     kind: PhantomData<fn(K)>,
 }
 
@@ -38,6 +40,18 @@ impl<K: Object> Predicate<K> {
         Self::on_update(|old, new| !old.same_annotations(new))
     }
 
+    /// Passes a change if the old or the new labels match a selector, such as `app=web,tier in (a,b)`.
+    ///
+    /// Unlike [`Watch::labels`](crate::Watch::labels), it leaves the other objects in the cache.
+    pub fn labels_match(selector: &str) -> Self {
+        match selector.parse::<Selector>() {
+            Ok(selector) => Self::raw(move |change, _, _| {
+                change.old.iter().chain(&change.new).any(|object| selector.matches(|key| object.label(key)))
+            }),
+            Err(error) => Self { test: Err(error.to_string()), kind: PhantomData },
+        }
+    }
+
     /// Passes what a pure function of the old and the new state passes. A creation has no old state, and a deletion
     /// no new one. A state that does not decode passes, so that a run reports it.
     pub fn new(test: impl Fn(Option<&K>, Option<&K>) -> bool + Send + Sync + 'static) -> Self {
@@ -53,16 +67,22 @@ impl<K: Object> Predicate<K> {
 
     /// Passes what both pass.
     pub fn and(self, other: Self) -> Self {
-        Self::raw(move |change, kind, decoder| {
-            (self.test)(change, kind, decoder) && (other.test)(change, kind, decoder)
-        })
+        self.combine(other, false)
     }
 
     /// Passes what either passes.
     pub fn or(self, other: Self) -> Self {
-        Self::raw(move |change, kind, decoder| {
-            (self.test)(change, kind, decoder) || (other.test)(change, kind, decoder)
-        })
+        self.combine(other, true)
+    }
+
+    /// The second is not asked if the first gives the `decisive` answer.
+    fn combine(self, other: Self, decisive: bool) -> Self {
+        match (self.test, other.test) {
+            (Ok(first), Ok(second)) => Self::raw(move |change, kind, decoder| {
+                if first(change, kind, decoder) == decisive { decisive } else { second(change, kind, decoder) }
+            }),
+            (first, second) => Self { test: first.and(second), kind: PhantomData },
+        }
     }
 
     fn on_update(passes: fn(&Stored, &Stored) -> bool) -> Self {
@@ -72,7 +92,7 @@ impl<K: Object> Predicate<K> {
     }
 
     fn raw(test: impl Fn(&Change, &Kind, &Decoder) -> bool + Send + Sync + 'static) -> Self {
-        Self { test: Arc::new(test), kind: PhantomData }
+        Self { test: Ok(Arc::new(test)), kind: PhantomData }
     }
 }
 
@@ -81,7 +101,10 @@ impl<K: Object> Not for Predicate<K> {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self::raw(move |change, kind, decoder| !(self.test)(change, kind, decoder))
+        match self.test {
+            Ok(test) => Self::raw(move |change, kind, decoder| !test(change, kind, decoder)),
+            Err(_) => self,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use decklog_actors::{Clusters, Route, Source, StartError, panic_message};
 use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, Selector};
 use kube::core::DynamicObject;
 
-use super::{Access, Declared, Predicate, declared::NamedIndex, predicate::Test};
+use super::{Access, Declared, Predicate, declared::NamedIndex, predicate::Filter};
 use crate::{Caches, Object, Result, decode::Decoder, kind_of, styles::Lifecycle};
 
 type Map = dyn Fn(&Arc<Stored>, &Kind, &Caches) -> Result<Vec<Key>> + Send + Sync;
@@ -31,7 +31,7 @@ pub(crate) struct WatchDraft {
     labels: Vec<String>,
     fields: Vec<String>,
     pub(crate) clusters: Option<Clusters>,
-    tests: Vec<Arc<Test>>,
+    pub(super) tests: Vec<Filter>,
     triggers: Vec<Triggers>,
     indexes: Vec<(String, Arc<IndexFn>)>,
 }
@@ -162,6 +162,9 @@ impl WatchDraft {
         let misuse = |problem: &dyn std::fmt::Display| {
             StartError::Misuse(format!("{} cannot watch {kind}: {problem}", declared.name))
         };
+        if let Some(Err(problem)) = self.tests.iter().find(|test| test.is_err()) {
+            return Err(misuse(problem));
+        }
         let labels: Selector = self.labels.join(",").parse().map_err(|error| misuse(&error))?;
         let labels = if is_own { labels.and(&start.labels) } else { labels };
         let fields = self.fields.join(",").parse().map_err(|error| misuse(&error))?;
@@ -212,7 +215,7 @@ impl WatchDraft {
             return None;
         }
         Some(Arc::new(move |change, state, keys| {
-            let passes = tests.iter().all(|test| test(change, &kind, &declared.shared.decoder));
+            let passes = tests.iter().flatten().all(|test| test(change, &kind, &declared.shared.decoder));
             if !passes && !change.new.as_ref().is_some_and(|object| lifecycle.holds_up(object)) {
                 return;
             }

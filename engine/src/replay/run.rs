@@ -4,7 +4,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use decklog_actors::{Input, panic_message};
 use decklog_store::{
-    Outcome, RunStart,
+    Delivery, Outcome, RunStart,
     withhold::{PLACEHOLDER, SENSITIVE},
 };
 use futures::FutureExt;
@@ -20,10 +20,17 @@ const NO_IO_DRIVER: &str = "IO is disabled";
 pub(super) async fn replay(app: &Assembly, trace: Trace) -> RunReport {
     let blank = RunReport::of(&trace, Verdict::Identical);
     let report = |verdict, difference, used_placeholders| RunReport { verdict, difference, used_placeholders, ..blank };
-    let Trace { id, start: RunStart { controller, key, delivery, .. }, state, steps, outcome: recorded, is_whole } =
-        trace;
-    let Some(plan) = app.controllers.iter().find(|plan| plan.spec.name == controller) else {
-        return report(Verdict::Diverged, Some(Difference::new("the controller", "is not in this app")), false);
+    let Trace {
+        id,
+        start: RunStart { controller, kind, key, delivery, .. },
+        state,
+        steps,
+        outcome: recorded,
+        is_whole,
+    } = trace;
+    let Some(plan) = app.controller(&controller, &kind) else {
+        let problem = "is not in this app; if it was added to a running engine, see `App::added_controllers`";
+        return report(Verdict::Diverged, Some(Difference::new("the controller", problem)), false);
     };
     let object = plan.spec.object(&state, &key).cloned();
     if object.is_none() && delivery.is_none() {
@@ -36,6 +43,9 @@ pub(super) async fn replay(app: &Assembly, trace: Trace) -> RunReport {
 
     let breaks_off = matches!(recorded, None | Some(Outcome::Interrupted));
     let tape = Arc::new(Tape::new(id, state, steps));
+    if matches!(&delivery, Some(Delivery::Generic(event)) if event.contains(SENSITIVE)) {
+        tape.note_placeholders();
+    }
     let input = Input { key, object, delivery };
     let handled = AssertUnwindSafe(async { plan.run(input, Door::Replay(tape.clone())).await }).catch_unwind();
     let outcome = tokio::select! {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use decklog_store::{Answer, Call, Key, Name, Query, RunId, State, Step};
+use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, RunId, State, Step};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -61,6 +61,15 @@ impl Tape {
         found
             .inspect(|index| self.take(&mut cursor, *index))
             .map_or_else(|| cursor.moment.clone(), |index| self.steps[index].state.clone())
+    }
+
+    /// Where the recorded run never asked, the read that follows finds out whether the cache had been synced.
+    pub(crate) fn availability(&self, of: &Kind, within: &str) -> Availability {
+        let recorded = self.take_first(|step| match step {
+            Step::Availability { kind, cluster, found } if kind == of && &**cluster == within => Some(found.clone()),
+            _ => None,
+        });
+        recorded.map_or(Availability::Ready, |(_, found)| found)
     }
 
     pub(crate) fn now(&self) -> Timestamp {

@@ -18,8 +18,12 @@ use crate::{
 pub(crate) struct Lifecycle {
     /// Each name with its cleanup, in the order in which they run.
     pub(crate) finalizers: Vec<(String, Arc<Handler>)>,
+    /// It is given the first state as its input's object.
+    pub(super) created: Option<Arc<Handler>>,
+    pub(super) updated: Option<Arc<Handler>>,
     /// It is given the last known state as its input's object.
     pub(crate) deleted: Option<Arc<Handler>>,
+    pub(crate) generic: Option<Arc<Handler>>,
 }
 
 impl<K: Object> Controller<K> {
@@ -50,11 +54,15 @@ impl<K: Object> Controller<K> {
 
 impl Lifecycle {
     pub(crate) fn is_empty(&self) -> bool {
-        self.finalizers.is_empty() && self.deliveries() == Deliveries::None
+        self.finalizers.is_empty() && self.deliveries() == Deliveries::None && self.generic.is_none()
     }
 
     pub(crate) fn deliveries(&self) -> Deliveries {
-        if self.deleted.is_some() { Deliveries::Deletions } else { Deliveries::None }
+        match (self.created.as_ref().or(self.updated.as_ref()), &self.deleted) {
+            (Some(_), _) => Deliveries::All,
+            (None, Some(_)) => Deliveries::Deletions,
+            (None, None) => Deliveries::None,
+        }
     }
 
     /// What is wrong with the finalizers' names.
@@ -75,34 +83,37 @@ impl Lifecycle {
 
     /// The whole handler of a controller.
     pub(crate) fn around(self, main: Option<Arc<Handler>>) -> Arc<Handler> {
-        if let Some(main) = main.clone().filter(|_| self.is_empty()) {
-            return main;
-        }
         let parts = Arc::new((self, main));
         Arc::new(move |input, cx| {
+            if let (Some(main), None, []) = (&parts.1, &input.delivery, &parts.0.finalizers[..]) {
+                return main(input, cx);
+            }
             let parts = parts.clone();
             async move { parts.0.run(parts.1.as_deref(), input, cx).await }.boxed()
         })
     }
 
     async fn run(&self, main: Option<&Handler>, mut input: Input, cx: Context) -> Result<Action> {
-        if let Some(Delivery::Deleted(deletion)) = &input.delivery {
-            let Some(deleted) = &self.deleted else { return Ok(Action::done()) };
-            if !is_gone(deletion, &cx).await? {
-                return Ok(Action::done());
-            }
-            let object = Some(deletion.last.clone());
-            return deleted(Input { object: object.clone(), ..input }, cx.about(object)).await;
+        let is_deletion = matches!(input.delivery, Some(Delivery::Deleted(_)));
+        match input.object.clone().filter(|_| !self.finalizers.is_empty() && !is_deletion) {
+            Some(object) if !object.is_terminating() => input.object = self.hold(object, &cx).await?,
+            Some(object) if input.delivery.is_none() => return self.finalize(object, input, cx).await,
+            _ => {}
         }
-        if let Some(object) = input.object.take_if(|_| !self.finalizers.is_empty()) {
-            if object.is_terminating() {
-                return self.finalize(object, input, cx).await;
+        // An event may be about an object that is gone, or has a successor.
+        let (handler, object) = match &input.delivery {
+            None => (main, input.object),
+            Some(Delivery::Created(first)) => (self.created.as_deref(), Some(first.clone())),
+            Some(Delivery::Updated { new, .. }) => (self.updated.as_deref(), Some(new.clone())),
+            Some(Delivery::Generic(_)) => (self.generic.as_deref(), input.object),
+            Some(Delivery::Deleted(deletion)) if self.deleted.is_some() && is_gone(deletion, &cx).await? => {
+                (self.deleted.as_deref(), Some(deletion.last.clone()))
             }
-            input.object = self.hold(object, &cx).await?;
-        }
-        match main {
-            Some(main) if input.object.is_some() => main(input, cx).await,
-            _ => Ok(Action::done()),
+            Some(Delivery::Deleted(_)) => (None, None),
+        };
+        match handler.filter(|_| object.is_some() || input.delivery.is_some()) {
+            Some(handler) => handler(Input { object: object.clone(), ..input }, cx.about(object)).await,
+            None => Ok(Action::done()),
         }
     }
 
@@ -115,8 +126,10 @@ impl Lifecycle {
         }
         // The list is replaced whole, so it must be the one that was read.
         let metadata = json!({"resourceVersion": object.version().0, "finalizers": ([held, missing].concat())});
-        patch(cx, Patch::Merge(json!({"metadata": metadata}))).await?;
-        Ok(cx.current(&object).filter(|object| !object.is_terminating()))
+        match patch(cx, Patch::Merge(json!({"metadata": metadata}))).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            patched => patched.map(|()| cx.current(&object).filter(|object| !object.is_terminating())),
+        }
     }
 
     async fn finalize(&self, object: Arc<Stored>, input: Input, cx: Context) -> Result<Action> {

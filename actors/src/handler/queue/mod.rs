@@ -211,10 +211,11 @@ impl Queue {
                 slot.not_before = report.not_before;
                 slot.schedule = reschedule(slot.schedule, report, now);
             }
+            let waits_for_timer = job.delivery.is_some() && slot.schedule.requeue_at.is_some();
             if let Some(unhandled) = job.delivery {
                 slot.deliveries.push_front(unhandled);
             }
-            if !slot.deliveries.is_empty() && slot.schedule.requeue_at.is_none() {
+            if !slot.deliveries.is_empty() && !waits_for_timer {
                 slot.add(Trigger::Pending);
             }
             job.triggers.into_iter().for_each(|trigger| slot.add(trigger));
@@ -236,6 +237,11 @@ impl Queue {
 
     pub(super) fn running(&self) -> usize {
         self.running
+    }
+
+    pub(super) fn generic_events(&self) -> usize {
+        let deliveries = self.slots.values().flat_map(|slot| &slot.deliveries);
+        deliveries.filter(|delivery| matches!(delivery, Delivery::Generic(_))).count()
     }
 
     pub(super) fn next_due(&self) -> Option<Timestamp> {

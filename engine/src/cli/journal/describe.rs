@@ -136,6 +136,7 @@ fn step_summary(step: &Step) -> (&'static str, String) {
         },
         Step::Found(keys) => ("found", format!("{keys:?}")),
         Step::Clock(time) => ("clock", time.to_string()),
+        Step::Availability { kind, cluster, found } => ("checked", format!("{kind} in {cluster:?}: {found}")),
         Step::Random(number) => ("random", number.to_string()),
         Step::Call(call @ Call::Request(_)) => ("request", call.to_string()),
         Step::Call(Call::Effect { name, .. }) => ("effect", name.clone()),
@@ -187,6 +188,7 @@ fn run_json(RunStart { controller, kind, key, triggers, delivery }: &RunStart) -
     let event = delivery.as_ref().map(|delivery| match delivery {
         Delivery::Created(new) => json!({"new": object_json(new)}),
         Delivery::Updated { old, new } => json!({"old": object_json(old), "new": object_json(new)}),
+        Delivery::Generic(event) => json!({"generic": serde_json::from_str::<Value>(event).ok()}),
         Delivery::Deleted(deletion) => json!({"old": object_json(&deletion.last)}),
     });
     merge(json!({"controller": controller, "kind": kind.name(), "triggers": triggers, "event": event}), key_json(key))

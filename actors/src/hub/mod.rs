@@ -1,5 +1,7 @@
 //! Keeps the supervisors and handler actors that the controllers and clusters call for, and no others.
 
+mod clusters;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
@@ -7,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use decklog_store::{CacheId, LOCAL, Name, Record, Scope};
+use decklog_store::{Availability, CacheId, LOCAL, Name, Record, Scope};
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -16,13 +18,14 @@ use tokio::{
 };
 
 use crate::{
-    Connect, ControllerSpec, Handler, Source, StartError,
+    ClusterStatus, Connect, ControllerSpec, Handler, Registry, Source, StartError,
     api::Connection,
     contain::{Task, supervise},
     handler::{self, Desk, HEARTBEAT, Phase},
     host::bounded,
+    registry::Kubeconfigs,
     supervisor::{Feed, Health, KindSupervisor, Subscriber},
-    world::World,
+    world::{FeedId, World},
 };
 
 /// How long a cache from before the restart is kept for a controller or cluster that has yet to be added.
@@ -44,6 +47,7 @@ pub(crate) enum Command {
 #[derive(Default)]
 pub(crate) struct Overview {
     pub(crate) caches: Vec<(CacheId, Arc<Mutex<Health>>)>,
+    pub(crate) clusters: Vec<ClusterStatus>,
     pub(crate) is_ready: bool,
 }
 
@@ -51,18 +55,37 @@ pub(crate) struct Hub {
     world: Arc<World>,
     /// Caches that the host reads or the journal is to follow, whatever the controllers need.
     sources: Vec<Source>,
-    feeds: BTreeMap<(Name, Arc<Scope>), (Rc<Feed>, Task)>,
+    feeds: BTreeMap<FeedId, (Rc<Feed>, Task)>,
+    /// What controllers were last told about each feed of a joined cluster.
+    noticed: BTreeMap<FeedId, Availability>,
+    clusters: BTreeMap<Name, ClusterStatus>,
+    registry: Option<Rc<Registry>>,
+    /// Absent until the registry has been synced.
+    kubeconfigs: Option<Kubeconfigs>,
     synced: watch::Sender<()>,
     overview: watch::Sender<Overview>,
     blocked: BTreeSet<Name>,
 }
 
 impl Hub {
-    pub(crate) fn new(world: Arc<World>, sources: Vec<Source>, overview: watch::Sender<Overview>) -> Self {
+    pub(crate) fn new(
+        world: Arc<World>,
+        mut sources: Vec<Source>,
+        registry: Option<Registry>,
+        overview: watch::Sender<Overview>,
+    ) -> Self {
+        match &registry {
+            Some(registry) => sources.push(registry.secrets.clone()),
+            None => world.know_clusters(),
+        }
         Self {
             world,
             sources,
             feeds: BTreeMap::new(),
+            noticed: BTreeMap::new(),
+            clusters: BTreeMap::new(),
+            registry: registry.map(Rc::new),
+            kubeconfigs: None,
             synced: watch::Sender::new(()),
             overview,
             blocked: BTreeSet::new(),
@@ -81,7 +104,7 @@ impl Hub {
                     Some(Command::Stop) | None => break,
                     Some(command) => self.obey(command),
                 },
-                _ = synced.changed() => self.publish(),
+                _ = synced.changed() => self.publish().await,
                 () = time::sleep_until(tidy_at.unwrap_or_else(Instant::now)), if tidy_at.is_some() => {
                     tidy_at = None;
                     self.close_unclaimed_caches();
@@ -131,32 +154,6 @@ impl Hub {
         });
     }
 
-    /// Joining under a known name keeps the caches, and the next sync finds out whether it is the same cluster.
-    pub(crate) fn join(&mut self, cluster: Name, connect: Connect) -> Result<(), StartError> {
-        if &*cluster == LOCAL || cluster.contains('\0') {
-            return Err(StartError::Misuse(format!("a cluster cannot be named {cluster:?}")));
-        }
-        let connection = Connection::new(cluster.clone(), connect, self.world.timeouts.request)?;
-        self.feeds.retain(|(fed, _), _| *fed != cluster);
-        if self.world.connections.write().insert(cluster.clone(), connection).is_none() {
-            self.world.journal.append(Record::Joined(cluster));
-        }
-        Ok(())
-    }
-
-    fn leave(&mut self, cluster: &Name) -> Result<(), StartError> {
-        if &**cluster == LOCAL || self.world.connections.write().remove(cluster).is_none() {
-            return Err(StartError::Misuse(format!("no cluster named {cluster:?} has joined")));
-        }
-        self.feeds.retain(|(fed, _), _| fed != cluster);
-        self.world.journal.append(Record::Left(cluster.clone()));
-        let desks = self.world.desks.read();
-        let affected =
-            desks.values().filter(|desk| desk.spec.sources.iter().any(|source| source.clusters.includes(cluster)));
-        affected.for_each(|desk| desk.notice_cluster(&self.world, cluster));
-        Ok(())
-    }
-
     fn arrange(&mut self) {
         let (connections, desks) = (self.world.connections.read().clone(), self.world.desks.read().clone());
         let mut unwanted = std::mem::take(&mut self.feeds);
@@ -165,9 +162,12 @@ impl Hub {
         for (desk, source) in of_controllers.chain(self.sources.iter().map(|source| (None, source))) {
             for connection in connections.values().filter(|connection| source.clusters.includes(&connection.cluster)) {
                 let id = (connection.cluster.clone(), source.scope.clone());
+                let is_registry = self.registry.as_ref().is_some_and(|registry| registry.secrets.scope == source.scope);
                 let (feed, _) = self.feeds.entry(id.clone()).or_insert_with(|| {
                     let kept = unwanted.remove(&id).inspect(|(feed, _)| feed.subscribers.borrow_mut().clear());
-                    kept.unwrap_or_else(|| start_feed(&self.world, connection, &source.scope, &self.synced))
+                    kept.unwrap_or_else(|| {
+                        start_feed(&self.world, connection, &source.scope, &self.synced, is_registry)
+                    })
                 });
                 feed.subscribers
                     .borrow_mut()
@@ -177,6 +177,8 @@ impl Hub {
         for (feed, _) in unwanted.into_values() {
             self.world.journal.append(Record::Closed(feed.cache));
         }
+        *self.world.health.write() =
+            self.feeds.iter().map(|(id, (feed, _))| (id.clone(), feed.health.clone())).collect();
         for desk in desks.values() {
             desk.keep_lanes(connections.keys());
             desk.open_lanes(&self.world);
@@ -184,12 +186,15 @@ impl Hub {
         self.announce();
     }
 
-    /// A sync has finished, or a controller has.
-    fn publish(&mut self) {
+    /// A sync has finished or failed, a kubeconfig Secret has changed, or a controller has finished.
+    async fn publish(&mut self) {
         let is_gone = |subscriber: &Subscriber| *subscriber.desk.phase.borrow() != Phase::Working;
-        if self.feeds.values().any(|(feed, _)| feed.subscribers.borrow().iter().any(is_gone)) {
+        if self.follow_registry().await
+            || self.feeds.values().any(|(feed, _)| feed.subscribers.borrow().iter().any(is_gone))
+        {
             self.arrange();
         }
+        self.notice_availability();
         self.announce();
     }
 
@@ -197,12 +202,14 @@ impl Hub {
     fn announce(&self) {
         let (state, desks) = (self.world.journal.view(), self.world.desks.read());
         let mut sources = desks.values().flat_map(|desk| &desk.spec.sources).chain(&self.sources);
-        let is_ready = sources.all(|source| {
-            let cluster = source.clusters.only().unwrap_or(LOCAL);
-            !source.clusters.includes(cluster) || source.is_confirmed_in(&state, cluster)
-        });
+        let is_ready = self.world.knows_clusters()
+            && sources.all(|source| {
+                let cluster = source.clusters.only().unwrap_or(LOCAL);
+                !source.clusters.includes(cluster) || source.is_confirmed_in(&state, cluster)
+            });
         let caches = self.feeds.values().map(|(feed, _)| (feed.cache, feed.health.clone())).collect();
-        if !self.overview.send_replace(Overview { caches, is_ready }).is_ready && is_ready {
+        let clusters = self.clusters.values().cloned().collect();
+        if !self.overview.send_replace(Overview { caches, clusters, is_ready }).is_ready && is_ready {
             tracing::info!("caches synced");
         }
     }
@@ -238,6 +245,7 @@ fn start_feed(
     connection: &Connection,
     scope: &Arc<Scope>,
     synced: &watch::Sender<()>,
+    is_registry: bool,
 ) -> (Rc<Feed>, Task) {
     let mut journal = world.journal.lock();
     let known = journal.state().find(&connection.cluster, scope).map(|cache| cache.id());
@@ -247,7 +255,7 @@ fn start_feed(
     let (subscribers, health) = Default::default();
     let (world, connection, scope, synced) = (world.clone(), connection.clone(), scope.clone(), synced.clone());
     let what = format!("the supervisor of {scope}");
-    let feed = Rc::new(Feed { world, connection, cache, scope, subscribers, health, synced });
+    let feed = Rc::new(Feed { world, connection, cache, scope, subscribers, health, synced, is_registry });
     let shared = feed.clone();
     (feed, Task(spawn_local(supervise(what, move || KindSupervisor(shared.clone())))))
 }
