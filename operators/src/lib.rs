@@ -1,4 +1,41 @@
 //! The operators that are built into the `decklog` command.
 
-#[path = "../../engine/examples/website.rs"]
-pub mod website;
+pub mod flat_network;
+
+use std::collections::BTreeSet;
+
+use decklog::App;
+use serde::{Deserialize, Serialize};
+
+/// A built-in operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operator {
+    /// Gives Pods addresses on macvlan and ipvlan subnets
+    FlatNetwork,
+}
+
+/// The operators to run, and the flags of each.
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
+#[group(skip)]
+#[serde(default)]
+pub struct Config {
+    /// The operators, by name
+    #[arg(value_name = "OPERATOR", required = true)]
+    pub operators: Vec<Operator>,
+}
+
+impl Config {
+    /// One operator, with its flags at their defaults.
+    pub fn of(operator: Operator) -> Self {
+        Self { operators: vec![operator] }
+    }
+}
+
+/// The chosen operators as one app, in which they share their watches and their journal.
+pub fn app(config: Config) -> App {
+    let app = App::new("decklog", &config).version(env!("CARGO_PKG_VERSION"));
+    BTreeSet::from_iter(&config.operators).into_iter().fold(app, |app, operator| match operator {
+        Operator::FlatNetwork => flat_network::install(app),
+    })
+}

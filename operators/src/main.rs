@@ -4,5 +4,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    decklog_operators::website::main()
+    decklog::cli::main(decklog_operators::app)
 }

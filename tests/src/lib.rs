@@ -19,4 +19,4 @@ mod server;
 
 pub use eventually::{eventually, eventually_within};
 pub use proxy::{Answer, Fault, Match, Proxy, Request, Rule};
-pub use server::{AuditedWrite, Server, ServerOptions};
+pub use server::{AuditedWrite, Process, Server, ServerOptions};

@@ -24,7 +24,7 @@ use kube::{
 };
 use tokio::sync::OnceCell;
 
-pub use self::audit::AuditedWrite;
+pub use self::{audit::AuditedWrite, process::Process};
 use self::{
     binaries::Binaries,
     control_plane::{AUDIT_LOG, ControlPlane, KUBECONFIG},

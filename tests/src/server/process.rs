@@ -7,18 +7,18 @@ use std::{
     fs::{self, File},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
 };
 
 /// A running program, killed on drop.
-pub(super) struct Process {
+pub struct Process {
     child: Child,
     log: PathBuf,
 }
 
 impl Process {
     /// Starts `program` in `dir`, where its output is appended to a log named after it.
-    pub(super) fn spawn(program: &Path, args: &[&str], dir: &Path) -> Self {
+    pub fn spawn(program: &Path, args: &[&str], dir: &Path) -> Self {
         // `kill 0` reaches only the process group made below: the guard and the program.
         const GUARDED: &str = r#"exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-"#;
         let log = dir.join(program.file_name().expect("a program has a name")).with_extension("log");
@@ -34,14 +34,28 @@ impl Process {
         Self { child, log }
     }
 
+    /// All that has been written to its log.
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
     /// Panics with the end of the log if the program has ended.
-    pub(super) fn assert_running(&mut self) {
+    pub fn assert_running(&mut self) {
         if let Some(status) = self.child.try_wait().expect("a child can be polled") {
-            let log = fs::read_to_string(&self.log).unwrap_or_default();
+            let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             let tail = lines[lines.len().saturating_sub(20)..].join("\n");
-            panic!("a server ended with {status}; {} ends:\n{tail}", self.log.display());
+            panic!("a program ended with {status}; {} ends:\n{tail}", self.log.display());
         }
+    }
+
+    /// Sends SIGTERM, and waits for the program to end.
+    pub fn terminate(mut self) -> ExitStatus {
+        let sent = shell(r#"kill "$1""#).arg(self.child.id().to_string()).status();
+        assert!(sent.expect("sh starts").success(), "the program had ended already");
+        // Waiting would close the guard's pipe first.
+        let _guard = self.child.stdin.take();
+        self.child.wait().expect("a child can be awaited")
     }
 }
 

@@ -1,0 +1,9 @@
+//! What the tests of every operator share.
+
+mod decklog;
+mod manifests;
+
+pub use self::{
+    decklog::{Decklog, decklog, kubeconfig_for},
+    manifests::{Origin, documents, install_crds},
+};
