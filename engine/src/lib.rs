@@ -49,11 +49,14 @@ pub use controller::{Access, Controller, Predicate, Watch};
 pub use decklog_actors::{
     CacheStatus, ClusterStatus, Clusters, Connect, ControllerStatus, JournalStatus, StartError, Status, Timeouts,
 };
-pub use decklog_store::{Availability, Key, Kind, LOCAL, journal::Retention};
+pub use decklog_store::{Availability, Key, Kind, LOCAL, diff::FieldChange, journal::Retention};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use object::{Object, kind_of};
 pub use options::Options;
 pub use sensitive::Sensitive;
-pub use styles::{ClusterSecrets, EventHandler, Handle};
+pub use styles::{
+    ChildAction, ChildChange, Children, ClusterSecrets, Conditions, Ensured, EventHandler, Factory, GeneratingHandler,
+    Handle, StatusHandler, StatusMut, StatusType,
+};
 pub use {futures, jiff, k8s_openapi, kube, schemars, serde, serde_json};

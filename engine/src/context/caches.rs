@@ -1,6 +1,6 @@
 //! Cache reads.
 
-use std::{cmp::Reverse, ops::Deref, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, ops::Deref, sync::Arc};
 
 use decklog_actors::{Source, newest};
 use decklog_store::{
@@ -156,6 +156,18 @@ impl Caches {
         declared.ok_or_else(|| self.undeclared(name, remedy))
     }
 
+    /// The kind of a child, which the controller must both write and watch for its owner.
+    pub(crate) fn owned<K: Object>(&self, own_type: Option<(&str, &str)>) -> Result<&Kind> {
+        let kind = self.kind::<K>(own_type, "owns")?;
+        self.declared.owns(kind).then_some(kind).ok_or_else(|| self.undeclared(kind.name(), "owns"))
+    }
+
+    /// The kinds of children that the controller watches in a cluster.
+    pub(crate) fn owned_kinds(&self, cluster: &str) -> BTreeSet<&Kind> {
+        let watched = self.declared.sources.iter().filter(|source| source.clusters.includes(cluster));
+        watched.map(|source| &source.scope.kind).filter(|kind| self.declared.owns(kind)).collect()
+    }
+
     pub(super) fn undeclared(&self, kind: &str, remedy: &str) -> Error {
         format!(
             "{} has not declared this use of {kind}; add `.{remedy}::<{kind}>()` to the controller",
@@ -164,7 +176,7 @@ impl Caches {
         .into()
     }
 
-    pub(super) fn key_in(&self, kind: &Kind, name: &impl Locate) -> Key {
+    pub(crate) fn key_in(&self, kind: &Kind, name: &impl Locate) -> Key {
         let key = name.locate(&self.home);
         if kind.is_namespaced() || key.namespace().is_empty() { key } else { Key::at(key.cluster(), "", key.name()) }
     }

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 pub use locate::Locate;
 
-use crate::{Object, Result, controller::Declared};
+use crate::{Access, Object, Result, controller::Declared};
 
 /// Everything that a handler may learn or do. Each step through it is journaled, which is what makes a run replayable.
 ///
@@ -60,19 +60,11 @@ impl Context {
 
     /// The metadata of a child of the run's object: in its namespace, and controlled by it.
     pub fn child(&self, name: impl Into<String>) -> ObjectMeta {
-        let owner = self.own().map(|(kind, object)| OwnerReference {
-            api_version: kind.api_version().into(),
-            kind: kind.name().into(),
-            name: object.key().name().into(),
-            uid: object.uid().into(),
-            controller: Some(true),
-            block_owner_deletion: None,
-        });
         let namespace = Some(self.key().namespace().to_owned()).filter(|namespace| !namespace.is_empty());
         ObjectMeta {
             name: Some(name.into()),
             namespace,
-            owner_references: owner.map(|owner| vec![owner]),
+            owner_references: self.owner_reference().map(|owner| vec![owner]),
             ..Default::default()
         }
     }
@@ -130,7 +122,40 @@ impl Context {
         Self { object, ..self }
     }
 
-    fn own(&self) -> Option<(&Kind, &Stored)> {
+    /// The same context, allowed to write a kind that an earlier version of the controller declared. It gives the
+    /// kind at the version that the controller declares now, if it does.
+    pub(crate) fn allowing(&self, kind: &Kind) -> (Self, Kind) {
+        let mut cx = self.clone();
+        let kind = self.declared.access.keys().find(|declared| declared.same_resource(kind)).unwrap_or(kind);
+        let kind = Arc::make_mut(&mut cx.caches.declared).allow(kind, Access::Write);
+        (cx, kind)
+    }
+
+    /// In a replay, whether the recorded run has a write or a dry run still to come for this object.
+    pub(crate) fn replays_write_to(&self, kind: &Kind, key: &Key) -> Option<bool> {
+        if let Door::Replay(tape) = &self.door { Some(tape.has_write_to(kind, key)) } else { None }
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.is_dry_run
+    }
+
+    pub(crate) fn controller(&self) -> &str {
+        &self.declared.name
+    }
+
+    pub(crate) fn owner_reference(&self) -> Option<OwnerReference> {
+        self.own().map(|(kind, object)| OwnerReference {
+            api_version: kind.api_version().into(),
+            kind: kind.name().into(),
+            name: object.key().name().into(),
+            uid: object.uid().into(),
+            controller: Some(true),
+            block_owner_deletion: None,
+        })
+    }
+
+    pub(crate) fn own(&self) -> Option<(&Kind, &Stored)> {
         self.declared.kind.as_ref().zip(self.object.as_deref())
     }
 }

@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Context, Locate};
-use crate::{Access, Error, Object, Result, decode::from_json};
+use crate::{Access, Error, Object, Result, decode::from_json, styles::without_nulls};
 
 const PAGE_SIZE: u32 = 250;
 
@@ -106,7 +106,7 @@ impl Context {
         context.delete_key(kind, self.key_in(kind, &name), &serde_json::to_value(options)?).await
     }
 
-    async fn delete_key(&self, kind: &Kind, key: Key, options: &Value) -> Result<()> {
+    pub(crate) async fn delete_key(&self, kind: &Kind, key: Key, options: &Value) -> Result<()> {
         let mut options = options.clone();
         // The server ignores a DELETE's parameters when it has a body.
         if self.is_dry_run {
@@ -154,12 +154,12 @@ impl Context {
         Ok((kind, self.key_in(kind, &place)))
     }
 
-    fn writable<K: Object>(&self, own_type: Option<(&str, &str)>) -> Result<&Kind> {
+    pub(crate) fn writable<K: Object>(&self, own_type: Option<(&str, &str)>) -> Result<&Kind> {
         let kind = self.kind::<K>(own_type, "writes")?;
         if self.declared.access[kind] == Access::Write { Ok(kind) } else { Err(self.undeclared(kind.name(), "writes")) }
     }
 
-    pub(super) fn request(&self, verb: Verb, kind: &Kind, key: Key) -> Result<Request> {
+    pub(crate) fn request(&self, verb: Verb, kind: &Kind, key: Key) -> Result<Request> {
         // Escaped or not, these would address something else.
         let is_segment = |text: &str| !matches!(text, "" | "." | "..") && !text.contains(['/', '%']);
         let (is_list, namespace) = (verb == Verb::List, key.namespace());
@@ -186,7 +186,7 @@ impl Context {
     }
 
     /// Gives the body of a successful response.
-    pub(super) async fn exchange(&self, mut request: Request) -> Result<String> {
+    pub(crate) async fn exchange(&self, mut request: Request) -> Result<String> {
         let body = std::mem::take(&mut request.body);
         if body.len() > MAX_VALUE_BYTES {
             return Err(format!("cannot {request}: its body is past the limit of {} MiB", MAX_VALUE_BYTES >> 20).into());
@@ -231,16 +231,6 @@ fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {
 fn set_type(object: &mut Value, kind: &Kind) {
     if let Some(members) = object.as_object_mut() {
         members.extend([("apiVersion".into(), kind.api_version().into()), ("kind".into(), kind.name().into())]);
-    }
-}
-
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(members) => {
-            members.into_iter().filter(|(_, v)| !v.is_null()).map(|(k, v)| (k, without_nulls(v))).collect()
-        }
-        Value::Array(elements) => elements.into_iter().map(without_nulls).collect(),
-        other => other,
     }
 }
 

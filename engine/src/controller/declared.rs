@@ -9,7 +9,7 @@ use decklog_store::{
 };
 use parking_lot::Mutex;
 
-use crate::{decode::Decoder, services::Services};
+use crate::{decode::Decoder, services::Services, styles::OWNER_LABEL};
 
 /// What a controller may ask the API server for, about one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +58,12 @@ impl Declared {
         let kind = self.shared.mark(kind);
         self.access.entry(kind.clone()).and_modify(|known| *known = access.max(*known)).or_insert(access);
         kind
+    }
+
+    /// Whether it writes a kind, and watches it for changes that concern an owner.
+    pub(crate) fn owns(&self, kind: &Kind) -> bool {
+        self.access.get(kind) == Some(&Access::Write)
+            && self.indexes.iter().any(|index| index.kind == *kind && index.name == OWNER_LABEL)
     }
 
     pub(crate) fn include(&mut self, other: &Self) {

@@ -7,7 +7,12 @@ use decklog_store::{Kind, Name, Outcome};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{Access, Declared, Shared, WatchDraft, predicate::Filter};
-use crate::{Action, Context, Error, Object, Result, action::outcome, context::Door, styles::Lifecycle};
+use crate::{
+    Action, Context, Error, Object, Result,
+    action::outcome,
+    context::Door,
+    styles::{Lifecycle, children_finalizer},
+};
 
 /// The one form of handler. Each style is an adapter to it.
 pub(crate) type Handler = dyn Fn(Input, Context) -> BoxFuture<'static, Result<Action>> + Send + Sync;
@@ -50,8 +55,9 @@ pub(crate) struct Plan {
 }
 
 impl Draft {
-    pub(crate) fn plan(self, shared: &Arc<Shared>) -> Result<Plan, StartError> {
+    pub(crate) fn plan(mut self, shared: &Arc<Shared>) -> Result<Plan, StartError> {
         self.check()?;
+        self.lifecycle.of_children = Some(children_finalizer(&self.name));
         let Self {
             name,
             mut own,

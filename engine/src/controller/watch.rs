@@ -9,7 +9,12 @@ use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, 
 use kube::core::DynamicObject;
 
 use super::{Access, Declared, Predicate, declared::NamedIndex, predicate::Filter};
-use crate::{Caches, Object, Result, decode::Decoder, kind_of, styles::Lifecycle};
+use crate::{
+    Caches, Object, Result,
+    decode::Decoder,
+    kind_of,
+    styles::{Lifecycle, OWNER_LABEL, marked_owner},
+};
 
 type Map = dyn Fn(&Arc<Stored>, &Kind, &Caches) -> Result<Vec<Key>> + Send + Sync;
 type IndexFn = dyn Fn(&Stored, &Kind, &Decoder) -> Result<Vec<String>> + Send + Sync;
@@ -200,6 +205,11 @@ impl WatchDraft {
             }
             declared.indexes.push(Arc::new(named_index(name, index.clone(), &kind, declared)));
         }
+        if self.triggers.iter().any(|trigger| matches!(trigger, Triggers::Owners { .. })) {
+            let owner =
+                |object: &Stored, _: &Kind, _: &Decoder| Ok(Vec::from_iter(object.label(OWNER_LABEL).map(Into::into)));
+            declared.indexes.push(Arc::new(named_index(OWNER_LABEL, Arc::new(owner), &kind, declared)));
+        }
         declared.sources.extend(sources.iter().cloned());
         Ok(sources)
     }
@@ -226,7 +236,7 @@ impl WatchDraft {
                 for trigger in &triggers {
                     match trigger {
                         Triggers::Owners { only_controller } => {
-                            keys.extend(owners(object, &declared, *only_controller))
+                            keys.extend(owners(object, &kind, &declared, *only_controller))
                         }
                         Triggers::Map(map) => match map(
                             object,
@@ -256,14 +266,19 @@ impl WatchDraft {
     }
 }
 
-fn owners(object: &Stored, declared: &Declared, only_controller: bool) -> Vec<Key> {
+fn owners(object: &Stored, of: &Kind, declared: &Declared, only_controller: bool) -> Vec<Key> {
     let Some(kind) = &declared.kind else { return Vec::new() };
     let namespace = if kind.is_namespaced() { object.key().namespace() } else { "" };
     let owners = object.owners().into_iter().filter(|owner| {
         let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
         owner.kind == kind.name() && group == kind.group() && (owner.controller == Some(true) || !only_controller)
     });
-    owners.map(|owner| Key::new(namespace, &owner.name)).collect()
+    let mut keys: Vec<_> = owners.map(|owner| Key::new(namespace, &owner.name)).collect();
+    // A member of a child set may be where no owner reference can reach.
+    if keys.is_empty() || !only_controller {
+        keys.extend(marked_owner(object, of, kind));
+    }
+    keys
 }
 
 /// An object that the index function cannot take is filed under nothing, and holds up no other.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, RunId, State, Step};
+use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, RunId, State, Step, Verb};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -101,6 +101,13 @@ impl Tape {
         cursor.findings.saw_placeholders |= answer.has_placeholders(call);
         self.take(&mut cursor, index);
         answer.clone()
+    }
+
+    /// Whether a write or a dry run for this object is among the steps not yet taken.
+    pub(crate) fn has_write_to(&self, kind: &Kind, key: &Key) -> bool {
+        let is_write = |request: &Request| request.verb != Verb::Get && request.kind == *kind && request.key == *key;
+        let cursor = self.cursor.lock();
+        self.open(&cursor).any(|(_, step)| matches!(step, Step::Call(Call::Request(request)) if is_write(request)))
     }
 
     pub(crate) fn note_placeholders(&self) {

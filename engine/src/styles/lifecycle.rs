@@ -21,6 +21,8 @@ pub(crate) struct Lifecycle {
     /// It is given the first state as its input's object.
     pub(super) created: Option<Arc<Handler>>,
     pub(super) updated: Option<Arc<Handler>>,
+    /// The finalizer of the controller's child sets. They add it to the objects that need it, and it runs last.
+    pub(crate) of_children: Option<(String, Arc<Handler>)>,
     /// It is given the last known state as its input's object.
     pub(crate) deleted: Option<Arc<Handler>>,
     pub(crate) generic: Option<Arc<Handler>>,
@@ -78,14 +80,16 @@ impl Lifecycle {
 
     /// Whether the object's deletion waits for this controller, which no predicate may hide.
     pub(crate) fn holds_up(&self, object: &Stored) -> bool {
-        object.is_terminating() && finalizers_of(object).is_ok_and(|held| self.names().any(|name| held.contains(name)))
+        let is_ours = |name: &String| self.cleanups().any(|(ours, _)| ours == name);
+        object.is_terminating() && finalizers_of(object).is_ok_and(|held| held.iter().any(is_ours))
     }
 
     /// The whole handler of a controller.
     pub(crate) fn around(self, main: Option<Arc<Handler>>) -> Arc<Handler> {
         let parts = Arc::new((self, main));
         Arc::new(move |input, cx| {
-            if let (Some(main), None, []) = (&parts.1, &input.delivery, &parts.0.finalizers[..]) {
+            let is_finalized = input.object.as_ref().is_some_and(|object| parts.0.finalizes(object));
+            if let (Some(main), None, false) = (&parts.1, &input.delivery, is_finalized) {
                 return main(input, cx);
             }
             let parts = parts.clone();
@@ -95,7 +99,7 @@ impl Lifecycle {
 
     async fn run(&self, main: Option<&Handler>, mut input: Input, cx: Context) -> Result<Action> {
         let is_deletion = matches!(input.delivery, Some(Delivery::Deleted(_)));
-        match input.object.clone().filter(|_| !self.finalizers.is_empty() && !is_deletion) {
+        match input.object.clone().filter(|object| self.finalizes(object) && !is_deletion) {
             Some(object) if !object.is_terminating() => input.object = self.hold(object, &cx).await?,
             Some(object) if input.delivery.is_none() => return self.finalize(object, input, cx).await,
             _ => {}
@@ -134,7 +138,7 @@ impl Lifecycle {
 
     async fn finalize(&self, object: Arc<Stored>, input: Input, cx: Context) -> Result<Action> {
         let mut latest = Some(object);
-        for (name, cleanup) in &self.finalizers {
+        for (name, cleanup) in self.cleanups() {
             let Some(object) = latest.clone() else { break };
             if !finalizers_of(&object)?.contains(name) {
                 continue;
@@ -147,6 +151,14 @@ impl Lifecycle {
             latest = cx.current(&object);
         }
         Ok(Action::done())
+    }
+
+    fn finalizes(&self, object: &Stored) -> bool {
+        !self.finalizers.is_empty() || self.holds_up(object)
+    }
+
+    fn cleanups(&self) -> impl Iterator<Item = &(String, Arc<Handler>)> {
+        self.finalizers.iter().chain(&self.of_children)
     }
 
     fn names(&self) -> impl Iterator<Item = &String> {

@@ -1,0 +1,130 @@
+//! The reads and writes that the styles share. They work on JSON, so that they lose no field.
+
+use decklog_store::{Key, Kind, Object as Stored, PatchKind, Request, Verb, withhold};
+use kube::core::DynamicObject;
+use serde_json::{Value, json};
+
+use crate::{Context, Result};
+
+/// How often a write is tried against a fresh read before the run fails with the conflict.
+pub(super) const ATTEMPTS: usize = 4;
+
+/// One object, whether or not it exists.
+pub(super) struct Target {
+    pub(super) cx: Context,
+    pub(super) kind: Kind,
+    pub(super) key: Key,
+}
+
+impl Target {
+    pub(super) fn new(cx: &Context, kind: &Kind, key: Key) -> Self {
+        Self { cx: cx.cluster(key.cluster()).dynamic(kind), kind: kind.clone(), key }
+    }
+
+    pub(super) fn cached(&self) -> Result<Option<Value>> {
+        Ok(self.cx.get::<DynamicObject>(&self.key)?.map(serde_json::to_value).transpose()?)
+    }
+
+    pub(super) async fn fetch(&self) -> Result<Option<Value>> {
+        Ok(self.cx.fetch::<DynamicObject>(&self.key).await?.map(serde_json::to_value).transpose()?)
+    }
+
+    pub(super) async fn write(&self, verb: Verb, body: &Value) -> Result<Value> {
+        self.send(&self.cx, verb, None, body).await
+    }
+
+    /// What the server would store.
+    pub(super) async fn preview(&self, verb: Verb, body: &Value) -> Result<Value> {
+        self.send(&self.cx.dry_run(), verb, None, body).await
+    }
+
+    /// Deletes the object only if it is still as it was read. It is no error if it is gone.
+    pub(super) async fn delete(&self, live: &Value) -> Result<()> {
+        let Value::Object(metadata) = &live["metadata"] else { return Err("an object has no metadata".into()) };
+        let preconditions = json!({"uid": metadata.get("uid"), "resourceVersion": metadata.get("resourceVersion")});
+        let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
+        self.cx.delete_key(&self.kind, self.key.clone(), &options).await
+    }
+
+    /// Whether a valid object could take the place of the one that is there.
+    pub(super) async fn check_creatable(&self, body: &Value) -> Result<()> {
+        // The server finds that the name is taken only once the object has passed every other check.
+        self.preview(Verb::Create, body).await.map(drop).or_else(|error| error.is_conflict().then_some(()).ok_or(error))
+    }
+
+    /// Whether `test` fails for two states of the object.
+    ///
+    /// A replay cannot compare withheld values. It knows that they differed if the run went on to write the object.
+    pub(super) fn differs(&self, a: &Value, b: &Value, test: impl Fn(&Value, &Value) -> bool) -> bool {
+        match self.kind.is_sensitive().then(|| self.cx.replays_write_to(&self.kind, &self.key)).flatten() {
+            Some(has_written) => has_written || !test(&self.withheld(a), &self.withheld(b)),
+            None => !test(a, b),
+        }
+    }
+
+    /// A state of the object as it may be shown.
+    pub(super) fn withheld(&self, object: &Value) -> Value {
+        if !self.kind.is_sensitive() {
+            return object.clone();
+        }
+        serde_json::from_str(&withhold::object(&self.kind, object.to_string().as_bytes())).unwrap_or_default()
+    }
+
+    async fn send(&self, cx: &Context, verb: Verb, subresource: Option<&str>, body: &Value) -> Result<Value> {
+        let request = cx.request(verb, &self.kind, self.key.clone())?;
+        let request = Request { subresource: subresource.map(Into::into), body: body.to_string(), ..request };
+        Ok(serde_json::from_str(&cx.exchange(request).await?)?)
+    }
+}
+
+impl Context {
+    /// Sends the merge patch that `patch_for` gives for the latest state of the run's object, and tries again if that
+    /// state turns out to be stale. Gives the object as it then is, unless it is gone.
+    pub(super) async fn amend_own(
+        &self,
+        subresource: Option<&str>,
+        patch_for: impl Fn(&Value) -> Result<Option<Value>>,
+    ) -> Result<Option<Value>> {
+        let (kind, own) = self.owner()?;
+        let target = Target::new(self, kind, own.key().clone());
+        let mut latest: Value = serde_json::from_slice(&self.current(own).as_deref().unwrap_or(own).json())?;
+        let mut attempt = 0;
+        while let Some(mut patch) = patch_for(&latest)? {
+            patch["metadata"]["resourceVersion"] = latest["metadata"]["resourceVersion"].clone();
+            let error = match target.send(&target.cx, Verb::Patch(PatchKind::Merge), subresource, &patch).await {
+                Ok(amended) => return Ok(Some(amended)),
+                Err(error) if error.is_conflict() || error.is_not_found() => error,
+                Err(error) => return Err(error),
+            };
+            let Some(live) = target.fetch().await?.filter(|live| live["metadata"]["uid"] == own.uid()) else {
+                return Ok(None);
+            };
+            attempt += 1;
+            match subresource {
+                Some(name) if error.is_not_found() => return Err(format!("{kind} has no {name} subresource").into()),
+                _ if attempt == ATTEMPTS => return Err(error),
+                _ => latest = live,
+            }
+        }
+        Ok(Some(latest))
+    }
+
+    pub(super) fn owner(&self) -> Result<(&Kind, &Stored)> {
+        self.own().ok_or_else(|| "this needs the context of a run that has an object".into())
+    }
+}
+
+/// Whether an object's deletion has begun.
+pub(super) fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Whether the server refused an object as invalid.
+pub(super) fn is_invalid(error: &crate::Error) -> bool {
+    error.status().is_some_and(|status| status.code == 422)
+}
+
+/// Whether an owner reference from an object of this key can reach the owner.
+pub(super) fn can_refer(key: &Key, owner: &Key) -> bool {
+    key.cluster() == owner.cluster() && (owner.namespace().is_empty() || owner.namespace() == key.namespace())
+}
