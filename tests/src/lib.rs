@@ -16,7 +16,9 @@ mod loopback;
 mod manual;
 mod proxy;
 mod server;
+mod share;
 
 pub use eventually::{eventually, eventually_within};
 pub use proxy::{Answer, Fault, Match, Proxy, Request, Rule};
 pub use server::{AuditedWrite, Process, Server, ServerOptions};
+pub use share::share;
