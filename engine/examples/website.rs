@@ -74,8 +74,12 @@ pub async fn reconcile(site: Arc<Website>, cx: Context) -> Result<Action> {
 
 /// The whole operator, from its configuration alone.
 pub fn app(config: Config) -> App {
-    App::new("website", &config)
-        .crd::<Website>()
+    install(App::new("website", &config), config)
+}
+
+/// Adds it to an app, which may hold other operators too.
+pub fn install(app: App, config: Config) -> App {
+    app.crd::<Website>()
         .service(move || std::future::ready(Ok(Dns(config.zones.clone()))))
         .controller(Controller::new("website").owns::<Deployment>().owns::<Service>().reconcile(reconcile))
 }

@@ -31,8 +31,10 @@ pub struct App {
     pub(crate) cluster_secrets: Option<ClusterSecrets>,
     caches: Vec<WatchDraft>,
     sensitive: Vec<Kind>,
-    services: Services,
+    pub(crate) services: Services,
     crds: Vec<CustomResourceDefinition>,
+    #[cfg(feature = "sim")]
+    pub(crate) scenarios: Vec<crate::sim::Scenario>,
 }
 
 /// An app with its scopes settled.
@@ -62,6 +64,8 @@ impl App {
             sensitive,
             services,
             crds,
+            #[cfg(feature = "sim")]
+            scenarios: Vec::new(),
         }
     }
 
@@ -119,6 +123,13 @@ impl App {
     /// Names a custom resource that the app defines, for the `crds` command to print.
     pub fn crd<K: CustomResourceExt>(mut self) -> Self {
         self.crds.push(K::crd());
+        self
+    }
+
+    /// Adds a scenario for the `chaos` command. The `demo` command plays the one named `demo`, or else the first.
+    #[cfg(feature = "sim")]
+    pub fn scenario(mut self, scenario: crate::sim::Scenario) -> Self {
+        self.scenarios.push(scenario);
         self
     }
 

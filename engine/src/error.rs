@@ -1,6 +1,6 @@
 use std::{error::Error as StdError, fmt};
 
-use decklog_store::{Request, Response, with_causes};
+use decklog_store::{Response, with_causes};
 use kube::core::Status;
 
 /// The result of a handler, or of one of its steps.
@@ -30,7 +30,7 @@ impl Error {
         Self { is_terminal: true, ..error.into() }
     }
 
-    pub(crate) fn refused(request: &Request, response: &Response) -> Self {
+    pub(crate) fn refused(request: &impl fmt::Display, response: &Response) -> Self {
         let plain = || Status { message: response.body.trim().chars().take(200).collect(), ..Status::default() };
         let status = serde_json::from_str(&response.body).unwrap_or_else(|_| plain()).with_code(response.status);
         Refusal { request: request.to_string(), status }.into()

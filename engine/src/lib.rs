@@ -40,6 +40,8 @@ mod options;
 pub mod replay;
 mod sensitive;
 mod services;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod styles;
 
 pub use action::Action;

@@ -12,7 +12,11 @@ use tokio::sync::OnceCell;
 use crate::Result;
 
 #[derive(Default)]
-pub(crate) struct Services(HashMap<TypeId, Box<dyn Any + Send + Sync>>);
+pub(crate) struct Services {
+    lazy: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
+    #[cfg(feature = "sim")]
+    pub(crate) simulation: Option<crate::sim::Life>,
+}
 
 struct Lazy<S> {
     build: Box<dyn Fn() -> BoxFuture<'static, Result<S>> + Send + Sync>,
@@ -25,7 +29,7 @@ impl Services {
         S: Send + Sync + 'static,
         F: Future<Output = Result<S>> + Send + 'static,
     {
-        self.0.insert(
+        self.lazy.insert(
             TypeId::of::<S>(),
             Box::new(Lazy { build: Box::new(move || build().boxed()), built: OnceCell::new() }),
         );
@@ -33,8 +37,12 @@ impl Services {
 
     /// Builds the service on first use. A build that fails is tried again on the next.
     pub(crate) async fn get<S: Send + Sync + 'static>(&self) -> Result<Arc<S>, String> {
+        #[cfg(feature = "sim")]
+        if let Some(model) = self.simulation.as_ref().and_then(|life| life.model()) {
+            return Ok(model);
+        }
         let name = type_name::<S>();
-        let lazy = self.0.get(&TypeId::of::<S>()).and_then(|lazy| lazy.downcast_ref::<Lazy<S>>());
+        let lazy = self.lazy.get(&TypeId::of::<S>()).and_then(|lazy| lazy.downcast_ref::<Lazy<S>>());
         let lazy = lazy.ok_or_else(|| format!("the app has no service of type {name}; add it with `App::service`"))?;
         let built = lazy.built.get_or_try_init(|| (lazy.build)().map(|service| service.map(Arc::new))).await;
         built.cloned().map_err(|error| format!("cannot build the service {name}: {error}"))

@@ -1,18 +1,22 @@
 //! The operators that are built into the `decklog` command.
 
 pub mod flat_network;
+pub mod website;
 
 use std::collections::BTreeSet;
 
+use clap::ValueEnum;
 use decklog::App;
 use serde::{Deserialize, Serialize};
 
 /// A built-in operator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Operator {
     /// Gives Pods addresses on macvlan and ipvlan subnets
     FlatNetwork,
+    /// Serves Websites, as in the tutorial
+    Website,
 }
 
 /// The operators to run, and the flags of each.
@@ -35,7 +39,10 @@ impl Config {
 /// The chosen operators as one app, in which they share their watches and their journal.
 pub fn app(config: Config) -> App {
     let app = App::new("decklog", &config).version(env!("CARGO_PKG_VERSION"));
-    BTreeSet::from_iter(&config.operators).into_iter().fold(app, |app, operator| match operator {
+    // Only `chaos` and `demo` may name none.
+    let chosen = if config.operators.is_empty() { Operator::value_variants() } else { &config.operators };
+    BTreeSet::from_iter(chosen).into_iter().fold(app, |app, operator| match operator {
         Operator::FlatNetwork => flat_network::install(app),
+        Operator::Website => website::install(app),
     })
 }

@@ -1,6 +1,12 @@
 //! The command line that every operator gets from [`main`].
 
+#[cfg(feature = "sim")]
+mod chaos;
+#[cfg(feature = "sim")]
+mod cluster;
 mod connection;
+#[cfg(feature = "sim")]
+mod demo;
 mod journal;
 mod kinds;
 mod output;
@@ -41,6 +47,27 @@ enum Command<C: Args> {
     /// Read the history
     #[command(subcommand)]
     Journal(journal::JournalCommand),
+    /// Simulate the operator's scenarios with faults
+    #[cfg(feature = "sim")]
+    #[command(mut_args(chaos::optional_if_positional))]
+    Chaos {
+        #[command(flatten)]
+        config: C,
+        #[command(flatten)]
+        flags: chaos::ChaosFlags,
+    },
+    /// Serve the embedded cluster on loopback
+    #[cfg(feature = "sim")]
+    Cluster(cluster::ClusterCommand),
+    /// Reconcile, crash, restart and replay on the embedded cluster
+    #[cfg(feature = "sim")]
+    #[command(mut_args(chaos::optional_if_positional))]
+    Demo {
+        #[command(flatten)]
+        config: C,
+        #[command(flatten)]
+        flags: demo::DemoFlags,
+    },
     /// Print the CustomResourceDefinitions that the operator needs
     Crds {
         #[command(flatten)]
@@ -79,6 +106,12 @@ pub fn main<C: Args + DeserializeOwned>(app: impl Fn(C) -> App) -> ExitCode {
         Command::Record(command) => command.run(),
         Command::Replay(command) => command.run(app),
         Command::Journal(command) => command.run(),
+        #[cfg(feature = "sim")]
+        Command::Chaos { config, flags } => flags.run(&app(config)),
+        #[cfg(feature = "sim")]
+        Command::Cluster(command) => command.run(),
+        #[cfg(feature = "sim")]
+        Command::Demo { config, flags } => flags.run(&app(config), &app),
         Command::Crds { config } => print_crds(&app(config)),
     };
     match concluded {

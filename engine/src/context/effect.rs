@@ -62,6 +62,14 @@ impl Context {
                 Err(error) => encode(&error).map_or_else(Answer::Lost, Answer::Failed),
             }
         };
+        #[cfg(feature = "sim")]
+        let perform = async {
+            let perform = std::pin::pin!(perform);
+            match &self.declared.shared.services.simulation {
+                Some(life) => life.effect(name, std::any::type_name::<E>(), perform).await,
+                None => perform.await,
+            }
+        };
         match self.door.effect(&recorded, perform).await {
             Answer::Returned(json) => decode(&json).map_err(unknown),
             Answer::Failed(json) => Err(decode(&json).map_or_else(unknown, EffectError::Failed)),

@@ -1,0 +1,264 @@
+//! Holds a journal to the engine's promises, with bookkeeping that owes nothing to the engine's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use decklog_store::{
+    Answer, Cache, CacheId, Call, Delivery, Entry, Key, Kind, LOCAL, Name, Outcome, Position, Query, Record, Request,
+    RunId, RunStart, Schedule, Select, State, Step, Trigger, Verb, Version,
+    cache::Overlay,
+    journal::{History, Item},
+    object::Parsed,
+};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Problem, Scenario};
+use crate::Status;
+
+const CONFIRMED: &str = "no run acts on unconfirmed state";
+const OWN_WRITES: &str = "a handler reads its own writes";
+const PENDING: &str = "pending work survives a restart";
+const ONE_RUN: &str = "each key has one run at a time";
+const WITHHELD: &str = "secrets are withheld";
+/// A key that asks for itself this many times in a row, each within `HOT_PAUSE`, is in a hot loop.
+const HOT_RUNS: u32 = 200;
+const HOT_PAUSE: SignedDuration = SignedDuration::from_millis(100);
+
+type Verdict = Result<(), Problem>;
+/// A controller and one of its keys.
+type Slot = (Name, Key);
+
+#[derive(Default)]
+pub(super) struct Audit {
+    allows_panics: bool,
+    secrets: Vec<String>,
+    starts: Vec<Timestamp>,
+    /// The caches that have been synced since the last start.
+    synced: BTreeSet<CacheId>,
+    open: BTreeMap<RunId, Slot>,
+    /// The writes that await their answers.
+    sent: BTreeMap<Position, Request>,
+    written: BTreeMap<(Key, Kind), Written>,
+    schedules: BTreeMap<Slot, Schedule>,
+    /// Keys whose latest run is one that a start added.
+    restarted: BTreeSet<Slot>,
+    owed: BTreeSet<(Slot, String)>,
+    streaks: BTreeMap<Slot, (Timestamp, u32)>,
+}
+
+/// The newest acknowledged write of an object.
+struct Written {
+    uid: String,
+    /// Absent if it removed the object.
+    version: Option<String>,
+}
+
+impl Audit {
+    /// `status` is the engine's at the last rest, if the journal goes on until then. Gives the time of each start.
+    pub(super) fn of(
+        mut history: History,
+        scenario: &Scenario,
+        status: Option<&Status>,
+    ) -> Result<Vec<Timestamp>, Problem> {
+        let mut audit = Self::new(scenario);
+        while let Some(item) = history.next() {
+            match item {
+                Ok(Item::Entry(entry)) => audit.see(&entry, history.state())?,
+                Ok(Item::Damage(damage)) => return Err(Problem::new("the journal is whole", damage)),
+                Err(error) => return Err(Problem::new("the journal is whole", error)),
+            }
+        }
+        status.map_or(Ok(()), |status| audit.conclude(status, history.state().time()))?;
+        Ok(audit.starts)
+    }
+
+    fn new(scenario: &Scenario) -> Self {
+        let spellings = |secret: &String| [secret.clone(), BASE64_STANDARD_NO_PAD.encode(secret)];
+        let secrets = scenario.secrets.iter().flat_map(spellings).collect();
+        Self { allows_panics: scenario.allows_panics, secrets, ..Self::default() }
+    }
+
+    /// `state` has taken in the entry.
+    fn see(&mut self, entry: &Entry, state: &State) -> Verdict {
+        let seen = self.find_secrets(&entry.record).and_then(|()| self.follow(entry, state));
+        seen.map_err(|problem| Problem { detail: format!("at #{}: {}", entry.position, problem.detail), ..problem })
+    }
+
+    fn follow(&mut self, Entry { position, time, record }: &Entry, state: &State) -> Verdict {
+        match record {
+            Record::Started(_) => {
+                self.starts.push(*time);
+                (self.synced, self.open) = Default::default();
+            }
+            Record::Gap(reason) => return Err(Problem::new("the journal is whole", reason)),
+            Record::Synced { cache, .. } => drop(self.synced.insert(*cache)),
+            Record::Left(cluster) => {
+                self.schedules.retain(|(_, key), _| key.cluster() != &**cluster);
+                self.owed.retain(|((_, key), _)| key.cluster() != &**cluster);
+                self.written.retain(|(key, _), _| key.cluster() != &**cluster);
+            }
+            Record::Removed { object, .. } => self.schedules.retain(|(_, key), _| key != object.key()),
+            Record::Scheduled { controller, key, schedule } => {
+                self.reschedule((controller.clone(), key.clone()), *schedule, *time)?;
+            }
+            Record::Owed { controller, deletion } => {
+                self.owed.insert(((controller.clone(), deletion.last.key().clone()), deletion.last.uid().into()));
+            }
+            Record::RunStarted(start) => self.start_run(*position, start, *time, state)?,
+            Record::Step { step, .. } => self.take_step(*position, step, state)?,
+            Record::RunEnded { run, outcome } => {
+                if let (Some((controller, key)), Outcome::Panicked(message)) = (self.open.remove(run), outcome) {
+                    require(self.allows_panics, "no handler panics", || format!("{controller} for {key}: {message}"))?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn start_run(&mut self, run: RunId, start: &RunStart, time: Timestamp, state: &State) -> Verdict {
+        let RunStart { controller, kind, key, triggers, delivery } = start;
+        let slot = (controller.clone(), key.clone());
+        require(self.open.values().all(|open| *open != slot), ONE_RUN, || {
+            format!("{controller} is still running {key}")
+        })?;
+        self.read(kind, key, state)?;
+        let is_synced = caches(state, kind, key).any(|cache| self.synced.contains(&cache.id()));
+        require(is_synced, CONFIRMED, || format!("{controller} runs {key} before any list of {kind}"))?;
+
+        if let Some(Delivery::Deleted(deletion)) = delivery {
+            self.owed.remove(&(slot.clone(), deletion.last.uid().into()));
+        }
+        match triggers.contains(&Trigger::Start) {
+            true => self.restarted.insert(slot.clone()),
+            false => self.restarted.remove(&slot),
+        };
+        let (last, streak) = self.streaks.entry(slot.clone()).or_default();
+        let is_own_wish = triggers.iter().all(|trigger| *trigger == Trigger::Requeue);
+        *streak = if is_own_wish && time.duration_since(*last) < HOT_PAUSE { *streak + 1 } else { 0 };
+        *last = time;
+        require(*streak < HOT_RUNS, "the system settles", || format!("{controller} requeues {key} in a hot loop"))?;
+        self.open.insert(run, slot);
+        Ok(())
+    }
+
+    fn take_step(&mut self, position: Position, step: &Step, state: &State) -> Verdict {
+        match step {
+            Step::Read(Query::Objects { kind, cluster, select }) => {
+                // A read of another cluster may be answered with an error instead.
+                let of_kind = |cache: &&Cache| cache.scope().kind == *kind && &**cluster == LOCAL;
+                let synced: Vec<_> =
+                    state.caches_in(cluster).filter(of_kind).map(|it| self.synced.contains(&it.id())).collect();
+                let is_of_run = !self.open.is_empty() && !synced.is_empty();
+                require(!is_of_run || synced.contains(&true), CONFIRMED, || {
+                    format!("a run reads {kind} before any list")
+                })?;
+                if let Select::Key(key) = select {
+                    self.read(kind, key, state)?;
+                }
+            }
+            Step::Call(Call::Request(request)) if request.is_write() => {
+                drop(self.sent.insert(position, request.clone()))
+            }
+            Step::Answer { call, answer } => {
+                if let (Some(request), Answer::Response(response)) = (self.sent.remove(call), answer)
+                    && response.is_success()
+                    && let Some(written) = Written::of(&request, &response.body)
+                {
+                    self.written.insert((request.key.clone(), request.kind.clone()), written);
+                    self.read(&request.kind, &request.key, state)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// No confirmed cache may show an object as it was before an acknowledged write.
+    fn read(&self, kind: &Kind, key: &Key, state: &State) -> Verdict {
+        let Some(Written { uid, version }) = self.written.get(&(key.clone(), kind.clone())) else { return Ok(()) };
+        let version = version.as_deref().map(Version);
+        let is_behind = |cache: &Cache| match (cache.get(key), version) {
+            (Some(seen), Some(version)) => seen.version() < version,
+            (Some(seen), None) => seen.uid() == uid,
+            (None, Some(version)) => {
+                let is_hidden = cache.slot(key).is_some_and(|slot| slot.overlay().is_some());
+                !cache.scope().is_selective() && !is_hidden && cache.version() < version
+            }
+            (None, None) => false,
+        };
+        let is_current = !caches(state, kind, key).filter(|cache| self.synced.contains(&cache.id())).any(is_behind);
+        require(is_current, OWN_WRITES, || format!("a cache shows {kind} {key} as it was before a write"))
+    }
+
+    fn reschedule(&mut self, slot: Slot, new: Schedule, now: Timestamp) -> Verdict {
+        let Some(old) = self.schedules.insert(slot.clone(), new) else { return Ok(()) };
+        let keeps = |old: Option<Timestamp>, new: Option<Timestamp>| {
+            old.is_none_or(|old| old <= now || new.is_some_and(|new| new <= old))
+        };
+        let is_routine = self.restarted.contains(&slot) && old.failures == 0 && new.failures == 0;
+        let is_kept = (new.failures == 0 || new.failures >= old.failures)
+            && keeps(old.enqueued_at, new.enqueued_at)
+            && (!is_routine || keeps(old.requeue_at, new.requeue_at));
+        require(is_kept, PENDING, || format!("the schedule of {} for {} went from {old:?} to {new:?}", slot.0, slot.1))
+    }
+
+    /// At rest, a controller that nothing holds up has nothing overdue.
+    fn conclude(&self, status: &Status, end: Timestamp) -> Verdict {
+        let is_free = |(controller, key): &Slot| {
+            status.caches.iter().all(|cache| cache.watching)
+                && status.caches.iter().any(|cache| &*cache.cluster == key.cluster())
+                && status.controllers.iter().any(|it| it.name == *controller && it.delayed + it.waiting == 0)
+        };
+        let is_past = |due: Timestamp| end.duration_since(due) > SignedDuration::from_mins(1);
+        let overdue =
+            self.schedules.iter().filter(|(_, it)| it.requeue_at.into_iter().chain(it.enqueued_at).any(is_past));
+        let mut undone =
+            overdue.map(|(slot, _)| (slot, "timer")).chain(self.owed.iter().map(|(slot, _)| (slot, "deletion")));
+        undone.find(|(slot, _)| is_free(slot)).map_or(Ok(()), |((controller, key), what)| {
+            Err(Problem::new(PENDING, format!("{controller} never ran for the {what} of {key}")))
+        })
+    }
+
+    fn find_secrets(&self, record: &Record) -> Verdict {
+        if self.secrets.is_empty() {
+            return Ok(());
+        }
+        let objects = match record {
+            Record::Changed { object, .. }
+            | Record::Removed { object, .. }
+            | Record::Overlaid { overlay: Overlay::Present(object), .. } => vec![object],
+            Record::Owed { deletion, .. } => vec![&deletion.last],
+            Record::RunStarted(start) => match &start.delivery {
+                Some(Delivery::Created(object)) => vec![object],
+                Some(Delivery::Updated { old, new }) => vec![old, new],
+                Some(Delivery::Deleted(deletion)) => vec![&deletion.last],
+                Some(Delivery::Generic(_)) | None => Vec::new(),
+            },
+            _ => Vec::new(),
+        };
+        let contents = objects.into_iter().map(|object| String::from_utf8_lossy(&object.json()).into_owned());
+        let mut texts = contents.chain([format!("{record:?}")]);
+        let is_clean = texts.all(|text| self.secrets.iter().all(|secret| !text.contains(secret)));
+        require(is_clean, WITHHELD, || "the record holds a secret".into())
+    }
+}
+
+impl Written {
+    fn of(request: &Request, body: &str) -> Option<Self> {
+        let Ok(object) = Parsed::new(body.as_bytes()) else {
+            let status: kube::core::Status = serde_json::from_str(body).ok()?;
+            return Some(Self { uid: status.details?.uid, version: None });
+        };
+        let is_gone = object.is_finalized() || (request.verb == Verb::Delete && !object.is_terminating());
+        Some(Self { uid: object.uid().into(), version: (!is_gone).then(|| object.version().0.into()) })
+    }
+}
+
+fn caches<'a>(state: &'a State, kind: &'a Kind, key: &'a Key) -> impl Iterator<Item = &'a Cache> {
+    state.caches_in(key.cluster()).filter(move |it| it.scope().kind == *kind && it.scope().covers(key.namespace()))
+}
+
+fn require(holds: bool, check: &str, detail: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(Problem::new(check, detail())) }
+}

@@ -1,0 +1,249 @@
+//! A script's hold on time, the engine's process and the ways to its clusters.
+
+use std::{
+    any::type_name,
+    future::pending,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use decklog_store::LOCAL;
+use fastrand::Rng;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{
+    Actor, Fault, Happening, Life, Problem, Scenario,
+    injector::mix,
+    process::{Phase, Process},
+    rest::Rest,
+    wire::DOMAIN,
+    world::{Member, World},
+};
+use crate::{App, Engine, Result, StartError};
+
+/// By this time, whatever failed has been tried again, however often it had failed before.
+pub(super) const LONGEST_BACKOFF: Duration = Duration::from_secs(6 * 60);
+const GLANCE: Duration = Duration::from_secs(1);
+
+/// A running simulation, as scripts, stand-ins and checks see it. It reads and writes one cluster, at first the local.
+///
+/// A bare name refers to the namespace `default`.
+#[derive(Clone)]
+pub struct Sim {
+    pub(super) world: Arc<World>,
+    pub(super) member: Arc<Member>,
+    pub(super) actor: Actor,
+}
+
+impl Sim {
+    pub(super) fn new(world: &Arc<World>, actor: Actor) -> Self {
+        Self { world: world.clone(), member: world.member(LOCAL), actor }
+    }
+
+    /// Runs a script once without faults. Short for [`Scenario::test`].
+    #[track_caller]
+    pub fn test(
+        app: impl Fn() -> App + Send + Sync + 'static,
+        script: impl AsyncFn(&Self) -> Result<()> + Send + Sync + 'static,
+    ) {
+        Scenario::new("test", app, script).test();
+    }
+
+    /// The virtual time.
+    pub fn now(&self) -> Timestamp {
+        self.world.now()
+    }
+
+    /// Lets virtual time pass.
+    pub async fn advance(&self, duration: Duration) {
+        sleep(duration).await;
+    }
+
+    /// A number below `bound`, which follows from the seed.
+    pub fn random(&self, bound: usize) -> usize {
+        let seeded = || Rng::with_seed(mix((self.world.seeds.script, "script")));
+        self.world.random.lock().get_or_insert_with(seeded).usize(..bound)
+    }
+
+    /// Waits until the system is at rest, and then runs the checks [for that](Scenario::at_rest).
+    ///
+    /// At rest, no run is under way, and for the [quiet period](Scenario::quiet) no fault has been active and no object
+    /// has changed. The trial fails if that takes more than the scenario's [patience](Scenario::patience).
+    pub async fn settle(&self) {
+        let (world, began) = (&self.world, Instant::now());
+        loop {
+            let (now, (is_busy, is_retrying)) = (Instant::now(), self.condition());
+            let quiet = world.scenario.quiet.max(if is_retrying { LONGEST_BACKOFF } else { Duration::ZERO });
+            let calm = began.max(*world.disturbed_until.lock());
+            let due = calm.max(*world.changed_at.lock()) + quiet;
+            if now >= due && !is_busy {
+                break;
+            }
+            if now > calm + quiet + world.scenario.patience {
+                let story = world.story.lock().iter().rfind(|happening| happening.changed).cloned();
+                let detail = match story.filter(|_| now < due) {
+                    Some(last) => format!("objects keep changing, last by {}", last.step),
+                    None => "a run or a stand-in is always under way".into(),
+                };
+                return self.give_up(Problem::new("the system settles", detail)).await;
+            }
+            sleep_until(due.max(now + GLANCE)).await;
+        }
+        world.check(&world.scenario.rest_checks, || "at rest".into());
+        world.rests.lock().push(Rest::of(world));
+    }
+
+    /// Waits until a condition holds. The trial fails if that takes more than the scenario's patience.
+    pub async fn until(&self, what: &str, condition: impl Fn(&Self) -> bool) {
+        let (mut news, began) = (self.world.news.subscribe(), Instant::now());
+        while !condition(self) {
+            if Instant::now() > began.max(*self.world.disturbed_until.lock()) + self.world.scenario.patience {
+                return self.give_up(Problem::new(what, "it never came about")).await;
+            }
+            timeout(GLANCE, news.changed()).await.ok();
+        }
+    }
+
+    /// The scenario's [model](Scenario::model) of this type.
+    pub fn model<M: Send + Sync + 'static>(&self) -> Arc<M> {
+        let model = self.world.model();
+        model.unwrap_or_else(|| panic!("the scenario has no model of type {}", type_name::<M>()))
+    }
+
+    /// Every write and effect so far, with the engine's starts and crashes.
+    pub fn story(&self) -> Vec<Happening> {
+        self.world.story.lock().clone()
+    }
+
+    /// The engine's writes and effects so far whose steps contain `part`, such as `"patch websites"` or `"effect"`.
+    pub fn count(&self, part: &str) -> usize {
+        let is_action = |it: &&Happening| it.actor == Actor::Engine && it.step.contains(' ');
+        self.world.story.lock().iter().filter(is_action).filter(|it| it.step.contains(part)).count()
+    }
+
+    /// Gives a fault to the next step that is open to it and whose name contains `part`.
+    pub fn inject(&self, fault: Fault, part: &str) {
+        self.world.injector.lock().armed.push((fault, part.into()));
+    }
+
+    /// The engine, once it is up. The next crash leaves this handle stopped.
+    pub async fn engine(&self) -> Engine {
+        self.phase(|phase| matches!(phase, Phase::Up(_) | Phase::Down)).await;
+        self.world.process.borrow().engine().expect("the script has stopped the engine; call `start` first")
+    }
+
+    /// Kills the engine as `kill -9` would. It stays down until [`start`](Self::start).
+    pub fn crash(&self) {
+        self.world.tell(Actor::Engine, "crash", false);
+        self.world.kill(Phase::Down);
+    }
+
+    /// Shuts the engine down cleanly. It stays down until [`start`](Self::start).
+    pub async fn stop(&self) {
+        if let Some(engine) = self.engine_if_up().await {
+            engine.shutdown().await;
+        }
+        self.world.kill(Phase::Down);
+    }
+
+    /// Kills the engine if it is up, and deletes its state directory.
+    pub fn lose_state(&self) {
+        self.world.kill(Phase::Down);
+        self.world.process.send_modify(Process::lose_state);
+    }
+
+    /// Starts the engine if it is down.
+    pub async fn start(&self) {
+        self.world.process.send_modify(|process| {
+            if matches!(process.phase, Phase::Down) {
+                process.phase = Phase::Due(Instant::now());
+            }
+        });
+        self.phase(|phase| matches!(phase, Phase::Up(_))).await;
+    }
+
+    /// Stops the engine, and starts another version of the app on its state directory.
+    pub async fn upgrade(&self, app: impl Fn() -> App + Send + Sync + 'static) {
+        self.stop().await;
+        self.world.process.send_modify(|process| process.app = Arc::new(app));
+        self.start().await;
+    }
+
+    /// The same simulation, reading and writing another cluster. One is made, empty, when its name is first used.
+    pub fn cluster(&self, name: &str) -> Self {
+        Self { member: self.world.member(name), ..self.clone() }
+    }
+
+    /// Adds this cluster to the engine, now and at each restart.
+    pub async fn join(&self) -> Result<()> {
+        let (engine, name) = (self.engine_if_up().await, &self.member.name);
+        self.world.process.send_modify(|process| _ = process.joined.insert(name.clone()));
+        let Some(engine) = engine else { return Ok(()) };
+        unless_stopped(engine.join(name, Life::current(&self.world).client(name)).await)
+    }
+
+    /// Takes this cluster away from the engine.
+    pub async fn leave(&self) -> Result<()> {
+        let (engine, name) = (self.engine_if_up().await, &self.member.name);
+        self.world.process.send_modify(|process| _ = process.joined.remove(name));
+        let Some(engine) = engine else { return Ok(()) };
+        unless_stopped(engine.leave(name).await)
+    }
+
+    /// A kubeconfig that leads to this cluster from a [Secret](crate::App::cluster_secrets), if its name is a DNS label.
+    pub fn kubeconfig(&self) -> String {
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sim",
+            "contexts": [{"name": "sim", "context": {"cluster": "sim", "user": "sim"}}],
+            "clusters": [{"name": "sim", "cluster": {"server": format!("https://{}{DOMAIN}", self.member.name)}}],
+            "users": [{"name": "sim", "user": {"token": "simulated"}}],
+        });
+        kubeconfig.to_string()
+    }
+
+    /// Cuts or mends the engine's way to this cluster. Scripts and stand-ins reach it either way.
+    pub fn set_reachable(&self, is_reachable: bool) {
+        self.member.is_reachable.send_replace(is_reachable);
+    }
+
+    pub(super) async fn engine_if_up(&self) -> Option<Engine> {
+        self.phase(|phase| !matches!(phase, Phase::Starting)).await;
+        self.world.process.borrow().engine()
+    }
+
+    async fn phase(&self, is_wanted: impl Fn(&Phase) -> bool) {
+        self.world.process.subscribe().wait_for(|process| is_wanted(&process.phase)).await.ok();
+    }
+
+    /// Whether something is under way, and whether something that failed is waiting to be tried again.
+    fn condition(&self) -> (bool, bool) {
+        let has_busy_stand_in = self.world.busy_stand_ins.load(Ordering::Relaxed) > 0;
+        let status = match &self.world.process.borrow().phase {
+            Phase::Up(engine) => engine.status(),
+            Phase::Down => return (has_busy_stand_in, false),
+            Phase::Due(_) | Phase::Starting => return (true, false),
+        };
+        (
+            has_busy_stand_in || status.controllers.iter().any(|controller| !controller.running.is_empty()),
+            status.controllers.iter().any(|controller| controller.delayed + controller.waiting > 0)
+                || status.caches.iter().any(|cache| !cache.watching),
+        )
+    }
+
+    async fn give_up(&self, problem: Problem) {
+        self.world.fail(problem);
+        pending().await
+    }
+}
+
+/// The next life takes up what a crash cut short.
+fn unless_stopped(result: Result<(), StartError>) -> Result<()> {
+    match result {
+        Err(StartError::Stopped) => Ok(()),
+        other => Ok(other?),
+    }
+}

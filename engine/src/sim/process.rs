@@ -1,0 +1,170 @@
+//! The engine's process: it starts, dies and starts again.
+
+use std::{collections::BTreeSet, future::pending, pin::pin, sync::Arc, task::Poll, time::Duration};
+
+use decklog_actors::{Host, StatePlace};
+use decklog_store::{LOCAL, storage::Memory};
+use jiff::Timestamp;
+use tokio::{
+    task::LocalSet,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    Actor, Fault, Problem, Scenario,
+    injector::{RESTART, mix},
+    scenario::Build,
+    world::World,
+};
+use crate::{Engine, Options};
+
+/// The virtual clock moves only when every task waits. An engine that is polled this often at one instant never will.
+const POLLS_PER_INSTANT: u32 = 3000;
+
+pub(super) struct Process {
+    /// How many lives have ended.
+    pub(super) deaths: u32,
+    pub(super) phase: Phase,
+    pub(super) app: Arc<Build>,
+    /// When each life began, and its app.
+    pub(super) lives: Vec<(Timestamp, Arc<Build>)>,
+    pub(super) joined: BTreeSet<String>,
+    pub(super) disk: Memory,
+    /// The state directories that were lost, oldest first.
+    pub(super) lost: Vec<Memory>,
+}
+
+pub(super) enum Phase {
+    /// Until the script starts it.
+    Down,
+    Due(Instant),
+    Starting,
+    Up(Engine),
+}
+
+impl Process {
+    pub(super) fn new(scenario: &Scenario) -> Self {
+        let (lives, disk, lost) = Default::default();
+        Self {
+            deaths: 0,
+            phase: Phase::Down,
+            app: scenario.app.clone(),
+            lives,
+            joined: scenario.clusters.clone(),
+            disk,
+            lost,
+        }
+    }
+
+    pub(super) fn engine(&self) -> Option<Engine> {
+        if let Phase::Up(engine) = &self.phase { Some(engine.clone()) } else { None }
+    }
+
+    pub(super) fn lose_state(&mut self) {
+        self.lost.push(std::mem::take(&mut self.disk));
+    }
+}
+
+/// One life of the process. Its tasks may run on for an instant after its death, but reach nothing.
+#[derive(Clone)]
+pub(crate) struct Life {
+    pub(super) world: Arc<World>,
+    number: u32,
+}
+
+impl Life {
+    pub(super) fn current(world: &Arc<World>) -> Self {
+        Self { world: world.clone(), number: world.process.borrow().deaths }
+    }
+
+    pub(super) async fn halt_if_over(&self) {
+        if self.world.process.borrow().deaths != self.number {
+            pending().await
+        }
+    }
+
+    pub(super) async fn crash<T>(&self, downtime: Duration) -> T {
+        self.halt_if_over().await;
+        self.world.crash(downtime);
+        pending().await
+    }
+
+    async fn live(&self) {
+        let world = &self.world;
+        let (build, joined, disk) = {
+            let process = world.process.borrow();
+            (process.app.clone(), process.joined.clone(), process.disk.clone())
+        };
+        world.process.send_modify(|process| {
+            process.phase = Phase::Starting;
+            process.lives.push((world.now(), build.clone()));
+        });
+        world.tell(Actor::Engine, "start", false);
+
+        let mut options = (world.scenario.options)(Options::new());
+        options.host = Host::simulated(mix((world.seeds.world, self.number)), world.now());
+        options.state = StatePlace::Storage(Arc::new(disk));
+        let life = self.clone();
+        options.connector = Arc::new(move |config| life.connect(&config).into());
+        let options = joined.iter().fold(options, |options, name| options.cluster(name, self.client(name)));
+        let mut app = build();
+        app.services.simulation = Some(self.clone());
+        match app.start(self.client(LOCAL), options).await {
+            Ok(engine) => {
+                self.halt_if_over().await;
+                world.process.send_modify(|process| process.phase = Phase::Up(engine));
+            }
+            Err(error) => world.fail(Problem::new("the engine starts", error)),
+        }
+        pending().await
+    }
+}
+
+impl World {
+    /// Ends the current life at once, leaving on the disk what it holds now.
+    pub(super) fn kill(&self, next: Phase) {
+        self.process.send_modify(|process| {
+            (process.deaths, process.phase) = (process.deaths + 1, next);
+            process.disk = process.disk.files().into();
+        });
+    }
+
+    pub(super) fn crash(&self, downtime: Duration) {
+        self.tell(Actor::Engine, "crash", false);
+        self.kill(Phase::Due(Instant::now() + downtime));
+        if self.decide(RESTART, [Fault::LostState]).fault.is_some() {
+            self.process.send_modify(Process::lose_state);
+        }
+    }
+
+    /// Runs the engine whenever it is meant to be up. Each life has a `LocalSet`, whose drop ends its every task.
+    pub(super) async fn host_engine(self: &Arc<Self>) {
+        let mut process = self.process.subscribe();
+        loop {
+            let due = if let Phase::Due(at) = process.borrow_and_update().phase { Some(at) } else { None };
+            tokio::select! {
+                biased;
+                _ = process.changed() => continue,
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            }
+            let (life, tasks) = (Life::current(self), LocalSet::new());
+            tokio::select! {
+                biased;
+                _ = process.wait_for(|process| process.deaths != life.number) => {}
+                () = until_spinning(tasks.run_until(life.live())) => {
+                    return self.fail(Problem::new("the system settles", "runs follow each other without ever waiting"));
+                }
+            }
+        }
+    }
+}
+
+async fn until_spinning(future: impl Future<Output = ()>) {
+    let (mut future, mut instant, mut polls) = (pin!(future), Instant::now(), 0);
+    std::future::poll_fn(|context| {
+        let now = Instant::now();
+        (polls, instant) = (if now == instant { polls + 1 } else { 0 }, now);
+        if polls > POLLS_PER_INSTANT { Poll::Ready(()) } else { future.as_mut().poll(context) }
+    })
+    .await;
+}

@@ -1,0 +1,201 @@
+//! Everything in one trial that outlives the engine's process.
+
+use std::{
+    any::{Any, TypeId},
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
+
+use decklog_actors::panic_message;
+use decklog_cluster::Cluster;
+use fastrand::Rng;
+use futures::FutureExt;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+use tower::Service;
+
+use super::{
+    Fault, Problem, Scenario, Sim,
+    injector::{Fate, Injector, Plan, mix},
+    process::Process,
+    rest::Rest,
+    scenario::Check,
+    wire::Target,
+};
+
+/// Who did something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Actor {
+    /// The scenario's script.
+    User,
+    /// The stand-in of this name.
+    StandIn(&'static str),
+    /// The app under test.
+    Engine,
+}
+
+/// A write or an effect, or a start or crash of the engine.
+#[derive(Clone, Debug)]
+pub struct Happening {
+    /// When.
+    pub time: Timestamp,
+    /// Who.
+    pub actor: Actor,
+    /// What, such as `patch websites default/shop status` or `effect zone`.
+    pub step: String,
+    /// Whether it changed an object other than an Event or a Lease.
+    pub changed: bool,
+}
+
+/// The script's randomness is apart from the rest, so that one script can be run with other generated values.
+#[derive(Clone, Copy)]
+pub(super) struct Seeds {
+    pub(super) script: u64,
+    pub(super) world: u64,
+}
+
+pub(super) struct World {
+    pub(super) scenario: Scenario,
+    pub(super) seeds: Seeds,
+    began: Instant,
+    members: Mutex<BTreeMap<String, Arc<Member>>>,
+    pub(super) models: Mutex<BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>>,
+    pub(super) process: watch::Sender<Process>,
+    pub(super) injector: Mutex<Injector>,
+    /// Absent until the script draws from it.
+    pub(super) random: Mutex<Option<Rng>>,
+    pub(super) story: Mutex<Vec<Happening>>,
+    /// Touched after each change and each effect.
+    pub(super) news: watch::Sender<()>,
+    pub(super) changed_at: Mutex<Instant>,
+    /// When the last fault ends.
+    pub(super) disturbed_until: Mutex<Instant>,
+    pub(super) busy_stand_ins: AtomicUsize,
+    pub(super) rests: Mutex<Vec<Rest>>,
+    /// The first one ends the trial.
+    pub(super) problem: watch::Sender<Option<Problem>>,
+}
+
+/// One cluster, and the state of the way to it.
+pub(super) struct Member {
+    pub(super) name: String,
+    pub(super) cluster: Cluster,
+    pub(super) is_reachable: watch::Sender<bool>,
+    pub(super) stale_until: Mutex<Instant>,
+}
+
+impl World {
+    pub(super) fn new(scenario: &Scenario, seeds: Seeds, plan: Plan) -> Arc<Self> {
+        let began = Instant::now();
+        let (members, models, random, story, news, busy_stand_ins, rests, problem) = Default::default();
+        Arc::new(Self {
+            process: watch::Sender::new(Process::new(scenario)),
+            injector: Injector::new(seeds.world, plan, scenario.excluded.clone()).into(),
+            changed_at: began.into(),
+            disturbed_until: began.into(),
+            scenario: scenario.clone(),
+            seeds,
+            began,
+            members,
+            models,
+            random,
+            story,
+            news,
+            busy_stand_ins,
+            rests,
+            problem,
+        })
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        Cluster::EPOCH + self.began.elapsed()
+    }
+
+    /// The cluster of a name, which is made when it is first asked for.
+    pub(super) fn member(&self, name: &str) -> Arc<Member> {
+        let began = self.began;
+        let make = || Member {
+            name: name.into(),
+            cluster: Cluster::with_clock(mix((self.seeds.world, name)), move || Cluster::EPOCH + began.elapsed()),
+            is_reachable: watch::Sender::new(true),
+            stale_until: began.into(),
+        };
+        self.members.lock().entry(name.into()).or_insert_with(|| Arc::new(make())).clone()
+    }
+
+    pub(super) fn model<M: Send + Sync + 'static>(&self) -> Option<Arc<M>> {
+        self.models.lock().get(&TypeId::of::<M>())?.clone().downcast().ok()
+    }
+
+    pub(super) fn members(&self) -> Vec<Arc<Member>> {
+        self.members.lock().values().cloned().collect()
+    }
+
+    pub(super) fn decide(&self, step: &str, faults: impl IntoIterator<Item = Fault>) -> Fate {
+        let fate = self.injector.lock().decide(step, faults);
+        if fate.fault.is_some() {
+            self.disturb(fate.duration());
+        }
+        fate
+    }
+
+    /// Quiet does not count as rest for this long.
+    pub(super) fn disturb(&self, duration: Duration) {
+        let mut until = self.disturbed_until.lock();
+        *until = (Instant::now() + duration).max(*until);
+    }
+
+    /// Has a cluster answer a request, and takes note if it is a write.
+    pub(super) fn deliver(
+        self: &Arc<Self>,
+        member: &Member,
+        actor: Actor,
+        target: &Target,
+        request: http::Request<kube::client::Body>,
+    ) -> http::Response<decklog_cluster::Body> {
+        let before = member.cluster.resource_version();
+        let response = member.answer(request);
+        if target.is_write {
+            let changed = member.cluster.resource_version() != before && !target.is_bookkeeping;
+            self.tell(actor, &target.step, changed);
+            if changed {
+                *self.changed_at.lock() = Instant::now();
+                self.announce(&target.step);
+            }
+        }
+        response
+    }
+
+    pub(super) fn tell(&self, actor: Actor, step: &str, changed: bool) {
+        self.story.lock().push(Happening { time: self.now(), actor, step: step.into(), changed });
+    }
+
+    /// A cluster has changed, or a model may have.
+    pub(super) fn announce(self: &Arc<Self>, step: &str) {
+        self.news.send_replace(());
+        self.check(&self.scenario.invariants, || format!("after {step}"));
+    }
+
+    pub(super) fn check(self: &Arc<Self>, checks: &[(String, Arc<Check>)], when: impl Fn() -> String) {
+        for (name, check) in checks {
+            let checked = catch_unwind(AssertUnwindSafe(|| check(&Sim::new(self, Actor::User))));
+            if let Err(error) = checked.unwrap_or_else(|panic| Err(panic_message(&*panic).into())) {
+                self.fail(Problem::new(name, format!("{}: {error}", when())));
+            }
+        }
+    }
+
+    pub(super) fn fail(&self, problem: Problem) {
+        self.problem.send_modify(|first| _ = first.get_or_insert(problem));
+    }
+}
+
+impl Member {
+    pub(super) fn answer(&self, request: http::Request<kube::client::Body>) -> http::Response<decklog_cluster::Body> {
+        let Ok(response) = self.cluster.clone().call(request).now_or_never().expect("a cluster answers at once");
+        response
+    }
+}
