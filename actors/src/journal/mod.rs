@@ -38,6 +38,8 @@ struct Head {
     state: State,
     unwritten: Vec<Entry>,
     status: JournalStatus,
+    /// Why records went missing, until a gap record that says so is on disk.
+    unmarked_gap: Option<String>,
     open_runs: BTreeSet<RunId>,
 }
 
@@ -71,12 +73,21 @@ impl Locked<'_> {
         }
         position
     }
+
+    /// If there is a gap, goes back to recording behind a record of it.
+    fn resume(&mut self) {
+        if let Some(reason) = self.head.unmarked_gap.clone() {
+            self.head.status = JournalStatus::Recording;
+            self.append(Record::Gap(reason));
+        }
+    }
 }
 
 impl Journal {
     pub(crate) fn new(host: Host, state: State, status: JournalStatus) -> Self {
         let written = watch::Sender::new(state.position());
-        let head = Mutex::new(Head { state, unwritten: Vec::new(), status, open_runs: BTreeSet::new() });
+        let head =
+            Mutex::new(Head { state, unwritten: Vec::new(), status, unmarked_gap: None, open_runs: BTreeSet::new() });
         Self { host, head, has_entries: Notify::new(), is_urgent: Notify::new(), written }
     }
 
@@ -120,6 +131,7 @@ impl Journal {
     /// Ends the record. Runs that are still open, on a blocked thread, can no longer act.
     pub(crate) fn close(&self) {
         let mut locked = self.lock();
+        locked.resume();
         for run in locked.head.open_runs.clone() {
             locked.append(Record::RunEnded { run, outcome: Outcome::Interrupted });
         }
@@ -130,10 +142,18 @@ impl Journal {
 
     fn suspend(&self, reason: String) {
         let mut head = self.head.lock();
-        if head.status == JournalStatus::Recording {
-            head.status = JournalStatus::Gap(reason);
-            self.written.send_modify(|_| {});
-            self.wake_writer();
+        if head.status != JournalStatus::Recording {
+            return;
+        }
+        head.status = JournalStatus::Gap(reason.clone());
+        let is_new = head.unmarked_gap.is_none();
+        head.unmarked_gap.get_or_insert_with(|| reason.clone());
+        drop(head);
+        self.written.send_modify(|_| {});
+        self.wake_writer();
+        // Not left to the writer, which a stalled disk holds up.
+        if is_new {
+            tracing::error!(reason, "the journal has a gap; reconciliation goes on unrecorded");
         }
     }
 

@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use decklog_store::{
-    Entry, Position, Record, State,
+    Entry, Position, State,
     journal::{Recovered, Retention, Segment, write_checkpoint},
     snapshot::Snapshot,
     storage::Storage,
@@ -32,8 +32,6 @@ pub(crate) struct Writer {
     needs_checkpoint: bool,
     snapshot_at: Instant,
     retry_at: Instant,
-    /// The reason of the gap that has been logged and is not yet over.
-    reported_gap: Option<String>,
     is_sync_planned: bool,
     is_housekeeping: bool,
 }
@@ -66,7 +64,6 @@ impl Writer {
             needs_checkpoint: recovered.loss.is_some(),
             snapshot_at: now + SNAPSHOT_INTERVAL,
             retry_at: now,
-            reported_gap: None,
             is_sync_planned: false,
             is_housekeeping: false,
         }
@@ -89,7 +86,7 @@ impl Writer {
         match (status, written, cut) {
             (JournalStatus::Closed, ..) => self.finish(context),
             (_, Err(cause), _) => self.fail(&cause),
-            (JournalStatus::Gap(reason), ..) => self.heal(reason, context),
+            (JournalStatus::Gap(_), ..) => self.heal(context),
             (_, Ok(()), Some(state)) => self.keep_house(state, wants_checkpoint, context),
             (_, Ok(()), None) => {}
         }
@@ -138,11 +135,7 @@ impl Writer {
     }
 
     /// Goes back to recording, behind a gap record and a checkpoint. If the disk still fails, the gap goes on.
-    fn heal(&mut self, reason: String, context: &mut Context<Self>) {
-        if self.reported_gap.is_none() {
-            tracing::error!(reason, "the journal has a gap; reconciliation goes on unrecorded");
-        }
-        let reason = self.reported_gap.get_or_insert(reason).clone();
+    fn heal(&mut self, context: &mut Context<Self>) {
         if self.is_housekeeping || Instant::now() < self.retry_at {
             context.run_later(RETRY_INTERVAL, |writer, _| writer.journal.wake_writer());
             return;
@@ -152,16 +145,21 @@ impl Writer {
             return;
         }
         let state = locked.state().clone();
-        locked.head.status = JournalStatus::Recording;
-        locked.append(Record::Gap(reason));
+        locked.resume();
         let marker = std::mem::take(&mut locked.head.unwritten);
         drop(locked);
 
         (self.segment, self.needs_checkpoint) = (None, true);
         match self.append(&marker, context) {
             Ok(()) => {
-                tracing::info!("the journal is recording again");
-                self.reported_gap = None;
+                let mut head = self.journal.head.lock();
+                // A disk that took the marker too slowly has opened another gap meanwhile.
+                let is_healed = head.status == JournalStatus::Recording;
+                head.unmarked_gap.take_if(|_| is_healed);
+                drop(head);
+                if is_healed {
+                    tracing::info!("the journal is recording again");
+                }
                 self.start_job(state, true, None, context);
             }
             Err(cause) => self.fail(&cause),
@@ -221,7 +219,9 @@ impl Writer {
             return;
         }
         let state = self.journal.view();
-        let is_recorded = *self.journal.written.borrow() >= state.position();
+        // A snapshot from behind a gap would hide from the next start that readers need a checkpoint.
+        let is_whole = !self.needs_checkpoint && self.journal.head.lock().unmarked_gap.is_none();
+        let is_recorded = is_whole && *self.journal.written.borrow() >= state.position();
         if self.segment.take().is_some_and(|segment| segment.sync().is_ok()) && is_recorded {
             self.snapshot.iter().for_each(|snapshot| save(snapshot, &state));
         }

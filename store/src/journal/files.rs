@@ -60,8 +60,7 @@ pub(super) fn header(format: u32, made: Timestamp) -> Vec<u8> {
 
 pub(super) fn create(storage: &dyn Storage, name: &str, made: Timestamp) -> io::Result<Arc<dyn File>> {
     let file = storage.create(name)?;
-    // A full disk is tried again and again, and must not fill with empty files.
-    file.append(&header(FORMAT, made)).inspect_err(|_| drop(storage.remove(name)))?;
+    file.append(&header(FORMAT, made))?;
     Ok(file)
 }
 

@@ -21,8 +21,20 @@ pub struct Segment(Arc<dyn File>);
 
 impl Segment {
     /// Starts the segment whose first entry will have this position.
+    ///
+    /// On a full disk it leaves an empty file, whose name tells the next start that records are missing before it.
     pub fn create(storage: &dyn Storage, first: Position, now: Timestamp) -> io::Result<Self> {
-        files::create(storage, &FileId { first, role: Role::Segment }.name(), now).map(Self)
+        let id = FileId { first, role: Role::Segment };
+        files::create(storage, &id.name(), now).map(Self).inspect_err(|_| {
+            // The disk is tried again and again, and one such file is enough.
+            let files = files::list(storage).unwrap_or_default();
+            if let [.., (earlier, length), (newest, _)] = files[..]
+                && newest == id
+                && length < files::HEADER_BYTES as u64
+            {
+                storage.remove(&earlier.name()).ok();
+            }
+        })
     }
 
     /// Hands entries to the operating system, and tells `progress` the length of each block as it goes.
