@@ -1,4 +1,5 @@
 use std::{
+    borrow::Cow,
     collections::HashMap,
     error::Error,
     sync::{
@@ -123,7 +124,9 @@ impl Connection {
             Verb::Patch(PatchKind::Apply) => (Method::PATCH, "application/apply-patch+yaml"),
         };
         let http = http::Request::builder().method(method).uri(url(request)).header(header::CONTENT_TYPE, content_type);
-        self.read_whole(self.begin(http, &request.body).await?).await
+        let is_apply = request.verb == Verb::Patch(PatchKind::Apply);
+        let body = if is_apply { safe_as_yaml(&request.body) } else { Cow::Borrowed(&*request.body) };
+        self.read_whole(self.begin(http, &body).await?).await
     }
 
     /// Starts a list or a watch of a scope, and gives the body of a successful response.
@@ -215,6 +218,16 @@ impl Connection {
     async fn in_time<T>(&self, future: impl Future<Output = T>) -> Result<T, ApiError> {
         tokio::time::timeout(self.timeout, future).await.map_err(|_| ApiError::Silent(self.timeout))
     }
+}
+
+/// JSON with the characters escaped that YAML refuses or takes for line breaks. They can only be inside a string.
+fn safe_as_yaml(json: &str) -> Cow<'_, str> {
+    let is_unsafe =
+        |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !json.contains(is_unsafe) {
+        return json.into();
+    }
+    json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 fn group_path(kind: &Kind) -> String {

@@ -140,10 +140,17 @@ impl Context {
             Patch::Json(operations) => (PatchKind::Json, serde_json::to_value(operations)?),
             _ => return Err("this kind of patch is not supported".into()),
         };
+        let key = self.key_in(kind, name);
         if language == PatchKind::Apply {
             set_type(&mut body, kind);
+            // The server does not take the name of a new object from the URL.
+            if let Some(Value::Object(metadata)) =
+                body.as_object_mut().map(|body| body.entry("metadata").or_insert(json!({})))
+            {
+                metadata.entry("name").or_insert(key.name().into());
+            }
         }
-        Ok(Request { body: body.to_string(), ..self.request(Verb::Patch(language), kind, self.key_in(kind, name))? })
+        Ok(Request { body: body.to_string(), ..self.request(Verb::Patch(language), kind, key)? })
     }
 
     /// The kind and key of an object that is to be written.
