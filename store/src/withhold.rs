@@ -1,6 +1,6 @@
 //! Replaces what must never reach a disk with placeholders.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Answer, Call, Kind, PatchKind, Request, Response, Verb};
 
@@ -96,8 +96,13 @@ pub fn refusal(status: &str) -> String {
     let reason = status["reason"].as_str().unwrap_or("Refused");
     let place = if fields.is_empty() { String::new() } else { format!(" at {}", fields.join(", ")) };
     let message = format!("{reason}{place} (the server's message is withheld, since it may quote the object)");
-    serde_json::json!({"kind": "Status", "status": "Failure", "code": status["code"], "reason": reason, "message": message})
-        .to_string()
+    let mut scrubbed =
+        json!({"kind": "Status", "status": "Failure", "code": status["code"], "reason": reason, "message": message});
+    // The name is what tells a missing object from a kind that is not served.
+    if let Some(name) = status["details"]["name"].as_str() {
+        scrubbed["details"] = json!({"name": name});
+    }
+    scrubbed.to_string()
 }
 
 /// What cannot be parsed cannot be told apart, so all of it goes.
@@ -157,8 +162,6 @@ fn holds_placeholder(value: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::Key;
 
