@@ -14,13 +14,13 @@ use crate::{Error, journal};
 #[derive(Debug)]
 pub struct Directory {
     root: PathBuf,
-    _lock: Option<fs::File>,
+    lock: Option<fs::File>,
 }
 
 impl Directory {
     /// Opens a state directory to read, even while an engine writes to it.
     pub fn read(root: &Path) -> Result<Self, Error> {
-        let directory = Self { root: root.into(), _lock: None };
+        let directory = Self { root: root.into(), lock: None };
         if !directory.journal().is_dir() {
             // A missing or forbidden path has a more useful reason to give.
             fs::read_dir(root)
@@ -35,7 +35,7 @@ impl Directory {
     /// Takes a state directory for an engine, making it if need be. A refusal changes nothing on disk.
     pub fn take(root: &Path) -> Result<Self, Error> {
         let failed = || Error::io("use the state directory", root.display());
-        let directory = Self { root: root.into(), _lock: None };
+        let directory = Self { root: root.into(), lock: None };
         if directory.journal().is_dir() {
             journal::check_format(&directory)?;
         } else if fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none()) {
@@ -45,7 +45,7 @@ impl Directory {
         DirBuilder::new().recursive(true).mode(0o700).create(directory.journal()).map_err(failed())?;
         let lock = private_file().open(root.join("lock")).map_err(failed())?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { _lock: Some(lock), ..directory }),
+            Ok(()) => Ok(Self { root: root.into(), lock: Some(lock) }),
             Err(TryLockError::WouldBlock) => Err(Error::Held(directory.to_string())),
             Err(TryLockError::Error(cause)) => Err(failed()(cause)),
         }
@@ -58,6 +58,13 @@ impl Directory {
     /// A new name outlives a power cut only once its folder is synced.
     fn sync_names(&self) -> io::Result<()> {
         fs::File::open(self.journal())?.sync_all()
+    }
+}
+
+/// Closing is not enough: a process that the host is just starting shares the lock until its `exec`.
+impl Drop for Directory {
+    fn drop(&mut self) {
+        self.lock.iter().for_each(|lock| drop(lock.unlock()));
     }
 }
 
