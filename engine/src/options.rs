@@ -1,7 +1,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use decklog_actors::{Connect, Connector, Host, StatePlace, Timeouts};
-use decklog_store::{Name, journal::Retention};
+use decklog_store::{Name, journal::Retention, storage::Storage};
 
 /// How and where an [`App`](crate::App) runs.
 #[derive(Clone)]
@@ -46,6 +46,11 @@ impl Options {
     /// Where the journal and the snapshot are kept. Without it, the engine runs in memory and records nothing.
     pub fn state_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { state: StatePlace::Directory(path.into()), ..self }
+    }
+
+    /// Keeps the journal in any storage, in place of a state directory.
+    pub fn storage(self, storage: impl Storage + 'static) -> Self {
+        Self { state: StatePlace::Storage(Arc::new(storage)), ..self }
     }
 
     /// How much history the journal keeps.
