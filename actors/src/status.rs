@@ -55,7 +55,6 @@ pub struct ControllerStatus {
     /// How many keys wait for their turn.
     pub waiting: usize,
     /// The keys that are being run.
-    #[serde(serialize_with = "as_text")]
     pub running: Vec<Key>,
     /// How many keys wait out a failure, a minimum interval or a slowed loop.
     pub delayed: usize,
@@ -78,8 +77,4 @@ pub enum JournalStatus {
     Off,
     /// The engine has stopped.
     Closed,
-}
-
-fn as_text<S: serde::Serializer>(keys: &[Key], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(keys.iter().map(Key::to_string))
 }

@@ -1,6 +1,9 @@
 //! Field-level differences between two JSON values.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -23,13 +26,77 @@ pub fn fields(old: &Value, new: &Value) -> Vec<FieldChange> {
     changes
 }
 
+/// Every scalar in a value, by its field.
+pub fn leaves(value: &Value) -> BTreeMap<String, &Value> {
+    let (mut leaves, mut pending) = (BTreeMap::new(), vec![(String::new(), value)]);
+    while let Some((field, value)) = pending.pop() {
+        match value {
+            Value::Object(members) => {
+                pending.extend(members.iter().map(|(name, member)| (member_of(&field, name), member)))
+            }
+            Value::Array(elements) => {
+                pending.extend(elements.iter().enumerate().map(|(i, element)| (format!("{field}[{i}]"), element)))
+            }
+            _ => drop(leaves.insert(field, value)),
+        }
+    }
+    leaves
+}
+
+/// Whether `field` is `outer` or lies inside it. `[]` in `outer`, or no index at all, stands for any index.
+pub fn is_within(field: &str, outer: &str) -> bool {
+    let outer = outer.trim_start_matches('.');
+    let starts = |field: &str, outer: &str| {
+        field.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    };
+    outer.is_empty()
+        || starts(field, outer)
+        || starts(&without_indexes(field).replace("[]", ""), &outer.replace("[]", "").replace("[*]", ""))
+}
+
+/// `spec.ports[0].name` as `spec.ports[].name`.
+pub fn without_indexes(field: &str) -> String {
+    let mut is_index = false;
+    let is_kept = |c: &char| {
+        is_index = *c == '[' || (is_index && *c != ']');
+        !is_index || *c == '['
+    };
+    field.chars().filter(is_kept).collect()
+}
+
+fn member_of(field: &str, name: &str) -> String {
+    if field.is_empty() { name.into() } else { format!("{field}.{name}") }
+}
+
+impl FieldChange {
+    /// Whether all that it adds, removes or changes lies within these fields.
+    pub fn is_within_any(&self, fields: &[String]) -> bool {
+        let is_covered = |field: &str| fields.iter().any(|outer| is_within(field, outer));
+        let mut inner = self.old.iter().chain(&self.new).flat_map(leaves).map(|(inner, _)| inner).peekable();
+        let joined = |inner: String| {
+            if inner.is_empty() || inner.starts_with('[') {
+                format!("{}{inner}", self.field)
+            } else {
+                member_of(&self.field, &inner)
+            }
+        };
+        is_covered(&self.field) || (inner.peek().is_some() && inner.all(|inner| is_covered(&joined(inner))))
+    }
+
+    /// Whether the server keeps this field up by itself, on any write.
+    pub fn is_bookkeeping(&self) -> bool {
+        ["metadata.resourceVersion", "metadata.generation", "metadata.managedFields"]
+            .iter()
+            .any(|own| self.field.starts_with(own))
+    }
+}
+
 fn compare(field: String, old: Option<&Value>, new: Option<&Value>, changes: &mut Vec<FieldChange>) {
     match (old, new) {
         _ if old == new => {}
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
             for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-                let inner = if field.is_empty() { name.clone() } else { format!("{field}.{name}") };
-                compare(inner, old.get(name), new.get(name), changes);
+                compare(member_of(&field, name), old.get(name), new.get(name), changes);
             }
         }
         (Some(Value::Array(old)), Some(Value::Array(new))) => {
@@ -56,6 +123,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_field_lies_within_its_parents_at_any_index() {
+        for outer in
+            [".spec", "spec.ports", "spec.ports[1]", "spec.ports[].port", "spec.ports[*].port", "spec.ports.port"]
+        {
+            assert!(is_within("spec.ports[1].port", outer), "{outer}");
+        }
+        for outer in ["spec.port", "spec.ports[0]", "spec.ports[1].port.x"] {
+            assert!(!is_within("spec.ports[1].port", outer), "{outer}");
+        }
+    }
 
     #[test]
     fn the_innermost_fields_are_named() {

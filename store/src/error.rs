@@ -16,7 +16,7 @@ pub enum Error {
         cause: io::Error,
     },
     /// The place holds no journal.
-    #[error("{0} is not a Decklog journal; give the folder that was passed as --state-dir")]
+    #[error("{0} is not a Decklog journal; give a state directory or an exported file")]
     NoJournal(String),
     /// A later release wrote the journal.
     #[error("{place} has journal format {found}, and this build reads format {FORMAT}; use a newer build")]

@@ -9,7 +9,7 @@ pub const LOCAL: &str = "";
 const SEPARATOR: char = '\0';
 
 /// Names one object of some kind: its cluster, namespace and name.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(Arc<str>);
 
 impl Key {
@@ -59,6 +59,26 @@ impl fmt::Display for Key {
             write!(f, "@{}", self.cluster())?;
         }
         Ok(())
+    }
+}
+
+/// As it is displayed in a report, and whole in the journal.
+impl Serialize for Key {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() { serializer.collect_str(self) } else { self.0.serialize(serializer) }
+    }
+}
+
+/// The inverse of serializing, so that a key can be an effect's input or output.
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return Arc::deserialize(deserializer).map(Self);
+        }
+        let text = String::deserialize(deserializer)?;
+        let (place, cluster) = text.rsplit_once('@').unwrap_or((&text, LOCAL));
+        let (namespace, name) = place.split_once('/').unwrap_or(("", place));
+        Ok(Self::at(cluster, namespace, name))
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::{Timestamp, fmt::serde::timestamp::microsecond};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CacheId, Deletion, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope, Selector, Step,
+    CacheId, Deletion, Kept, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope, Selector, Step,
     cache::Overlay,
     object::{Dictionary, Update},
 };
@@ -145,6 +145,48 @@ pub enum Record {
         /// How it ended.
         outcome: Outcome,
     },
+    /// An export left out the records since the one before, up to and including this position.
+    Omitted,
+    /// An export kept only these objects.
+    Trimmed(Arc<Kept>),
+}
+
+impl Record {
+    /// The object that it is about, if it is about one.
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Changed { object, .. } | Self::Removed { object, .. } => Some(object.key()),
+            Self::Updated { update, .. } => Some(update.key()),
+            Self::Overlaid { key, .. } | Self::Scheduled { key, .. } | Self::Settled { key, .. } => Some(key),
+            Self::Owed { deletion, .. } => Some(deletion.last.key()),
+            Self::RunStarted(start) => Some(&start.key),
+            Self::Step { step, .. } => step.request().map(|request| &request.key),
+            _ => None,
+        }
+    }
+
+    /// The cache whose contents it changes.
+    pub fn cache(&self) -> Option<CacheId> {
+        match self {
+            Self::Changed { cache, .. }
+            | Self::Updated { cache, .. }
+            | Self::Removed { cache, .. }
+            | Self::Overlaid { cache, .. } => Some(*cache),
+            _ => None,
+        }
+    }
+}
+
+impl Entry {
+    /// The run that it is part of.
+    pub fn run(&self) -> Option<RunId> {
+        match self.record {
+            Record::RunStarted(_) => Some(self.position),
+            Record::Step { run, .. } => run,
+            Record::RunEnded { run, .. } => Some(run),
+            _ => None,
+        }
+    }
 }
 
 /// What an engine was started with, which is all that replay needs to build its app again.

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use jiff::{Timestamp, fmt::serde::timestamp::microsecond};
 use serde::{Deserialize, Serialize};
 
-use crate::{Deletion, Key, Kind, Name, Object, Position, Selector};
+use crate::{Deletion, Key, Kind, Name, Object, Position, Scope, Selector};
 
 /// A run is known by the position of its start.
 pub type RunId = Position;
@@ -55,6 +55,13 @@ pub enum Trigger {
     More(u64),
     /// An event came from an outside stream.
     Outside,
+}
+
+impl Trigger {
+    /// The object that changed, if that is the reason.
+    pub fn object(&self) -> Option<(&Kind, &Key)> {
+        if let Self::Change { kind, key, .. } = self { Some((kind, key)) } else { None }
+    }
 }
 
 /// One event, for a controller that takes them in order instead of coalesced.
@@ -128,6 +135,13 @@ impl fmt::Display for Availability {
             Self::LacksKind => f.write_str("the cluster does not serve the kind"),
             Self::Unreachable(reason) => write!(f, "the cluster is unreachable: {reason}"),
         }
+    }
+}
+
+impl Step {
+    /// The request, if it is one.
+    pub fn request(&self) -> Option<&Request> {
+        if let Self::Call(Call::Request(request)) = self { Some(request) } else { None }
     }
 }
 
@@ -359,6 +373,21 @@ impl fmt::Display for Trigger {
             Self::Outside => f.write_str("outside event"),
             Self::More(count) => write!(f, "{count} more"),
         }
+    }
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Objects { kind, cluster, select } = self else { return f.write_str("the clusters") };
+        match select {
+            Select::Key(key) => return write!(f, "{kind} {key}"),
+            Select::List { namespace, labels } => {
+                let labels = labels.clone();
+                write!(f, "every {}", Scope { namespace: namespace.clone(), labels, ..Scope::all(kind.clone()) })?;
+            }
+            Select::Index { name, value } => write!(f, "every {kind} with {name} {value:?}")?,
+        }
+        if cluster.is_empty() { Ok(()) } else { write!(f, " of cluster {cluster}") }
     }
 }
 

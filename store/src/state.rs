@@ -6,8 +6,8 @@ use imbl::OrdMap;
 use jiff::Timestamp;
 
 use crate::{
-    Cache, CacheId, Delivery, Entry, Key, Name, Object, Position, Record, Schedule, Scope, Start, Via, Work,
-    cache::Overlay, object::Dictionary,
+    Cache, CacheId, Delivery, Entry, Kept, Key, Kind, Name, Object, Position, Record, Schedule, Scope, Start, Via,
+    Work, cache::Overlay, object::Dictionary,
 };
 
 /// Everything that an engine knows as of one position. A clone costs nothing and never changes.
@@ -20,6 +20,7 @@ pub struct State {
     caches: OrdMap<CacheId, Cache>,
     dictionaries: OrdMap<u32, (CacheId, Arc<Dictionary>)>,
     work: OrdMap<(Name, Key), Work>,
+    kept: Option<Arc<Kept>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,6 +71,16 @@ impl State {
         self.caches_in(cluster).find(|cache| cache.scope() == scope)
     }
 
+    /// Whether the caches can tell what is under a key or, given none, under every key. An export may have left it out.
+    pub fn knows(&self, kind: &Kind, key: Option<&Key>) -> bool {
+        self.kept.as_ref().is_none_or(|kept| kept.has(kind, key))
+    }
+
+    /// Whether this is an export that left objects and runs out.
+    pub fn is_trimmed(&self) -> bool {
+        self.kept.is_some()
+    }
+
     /// A controller's pending work, in order of its keys.
     pub fn work<'a>(&'a self, controller: &'a Name) -> impl Iterator<Item = (&'a Key, &'a Work)> {
         let from_first = self.work.range((controller.clone(), Key::new("", ""))..);
@@ -99,6 +110,7 @@ impl State {
                 self.caches.insert(*position, Cache::new(*position, cluster.clone(), scope.clone()));
             }
             Record::Closed(cache) => self.close(*cache),
+            Record::Trimmed(kept) => self.kept = Some(kept.clone()),
             Record::Trained { cache, dictionary } => {
                 self.dictionaries.insert(dictionary.id(), (*cache, dictionary.clone()));
                 self.edit(*cache, |cache| cache.dictionary = Some(dictionary.clone()));
@@ -124,6 +136,7 @@ impl State {
             Record::Stopped
             | Record::Gap(_)
             | Record::Checkpoint
+            | Record::Omitted
             | Record::Updated { .. }
             | Record::RunStarted(_)
             | Record::Step { .. }
@@ -181,6 +194,7 @@ impl State {
         records.sort_by_key(|(position, _)| *position);
 
         let mut now = |record| records.push((self.position, record));
+        self.kept.iter().for_each(|kept| now(Record::Trimmed(kept.clone())));
         self.joined().for_each(|name| now(Record::Joined(name.clone())));
         let in_use = self.caches().flat_map(|cache| Some((cache.id(), cache.dictionary()?.clone())));
         for (cache, dictionary) in self.dictionaries.values().cloned().chain(in_use) {

@@ -112,9 +112,7 @@ impl Write {
         let body = decode(body.as_bytes());
         let is_written = |change: &FieldChange| {
             let top = change.field.split(['.', '[']).next().unwrap_or_default();
-            let is_bookkeeping =
-                ["metadata.resourceVersion", "metadata.generation", "metadata.managedFields"].contains(&&*change.field);
-            !is_bookkeeping
+            !change.is_bookkeeping()
                 && subresource.as_deref().map_or(body.is_array() || body.get(top).is_some(), |only| only == top)
         };
         let changes = diff::fields(&decode(&before.json()), &decode(&after.normalized(kind, Form::Lean))).into_iter();

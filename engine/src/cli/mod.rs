@@ -7,6 +7,7 @@ mod cluster;
 mod connection;
 #[cfg(feature = "sim")]
 mod demo;
+mod flags;
 mod journal;
 mod kinds;
 mod output;

@@ -7,6 +7,7 @@ use std::{
 
 use decklog_store::Printable;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::Conclusion;
 
@@ -26,16 +27,44 @@ impl Output {
         self.escaped_json(&serde_json::to_string(value)?)
     }
 
-    /// Indented as kubectl does.
-    pub(super) fn indented_json(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
+    /// Indented as kubectl does, as a value that lies `depth` levels deep and is followed by `end`.
+    pub(super) fn indented_json(&mut self, value: &impl Serialize, depth: usize, end: &str) -> anyhow::Result<()> {
         let mut json = Vec::new();
         let formatter = serde_json::ser::PrettyFormatter::with_indent(b"    ");
         value.serialize(&mut serde_json::Serializer::with_formatter(&mut json, formatter))?;
-        self.escaped_json(str::from_utf8(&json)?)
+        let margin = "    ".repeat(depth);
+        self.escaped_json(&format!("{margin}{}{end}", str::from_utf8(&json)?.replace('\n', &format!("\n{margin}"))))
     }
 
     pub(super) fn yaml(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
-        Ok(self.0.write_all(serde_saphyr::to_string(value)?.as_bytes())?)
+        self.indented_yaml(value, 0)
+    }
+
+    pub(super) fn indented_yaml(&mut self, value: &impl Serialize, margin: usize) -> anyhow::Result<()> {
+        Ok(serde_saphyr::to_string(value)?.lines().try_for_each(|line| writeln!(self.0, "{:margin$}{line}", ""))?)
+    }
+
+    /// A Kubernetes `List`, one object at a time so that it is never in memory whole.
+    pub(super) fn list(&mut self, objects: impl Iterator<Item = Value>, is_json: bool) -> anyhow::Result<()> {
+        let mut objects = objects.peekable();
+        if is_json {
+            self.0.write_all(b"{\n    \"apiVersion\": \"v1\",\n    \"items\": [\n")?;
+            while let Some(object) = objects.next() {
+                self.indented_json(&object, 2, if objects.peek().is_some() { "," } else { "" })?;
+            }
+            self.0.write_all(
+                b"    ],\n    \"kind\": \"List\",\n    \"metadata\": {\n        \"resourceVersion\": \"\"\n    }\n}\n",
+            )?;
+        } else {
+            writeln!(self.0, "apiVersion: v1\nitems:{}", if objects.peek().is_some() { "" } else { " []" })?;
+            objects.try_for_each(|object| self.yaml(&[object]))?;
+            writeln!(self.0, "kind: List\nmetadata:\n  resourceVersion: \"\"")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 
     pub(super) fn finish(mut self, conclusion: Conclusion) -> anyhow::Result<Conclusion> {

@@ -85,6 +85,7 @@ impl Caches {
         let key = self.key_in(kind, &name);
         let state = self.query(kind, key.cluster(), || Select::Key(key.clone()));
         let caches = self.caches::<K>(&state, kind, key.cluster(), Some(key.namespace()))?;
+        self.check_kept(&state, kind, Some(&key))?;
         newest(caches, &key).map(|object| self.decode(kind, object)).transpose()
     }
 
@@ -100,6 +101,7 @@ impl Caches {
         let state =
             self.query(kind, cluster, || Select::List { namespace: namespace.map(Into::into), labels: labels.clone() });
         let caches = self.caches::<K>(&state, kind, cluster, namespace)?;
+        self.check_kept(&state, kind, None)?;
         let found = caches
             .iter()
             .flat_map(|cache| cache.list(namespace))
@@ -116,6 +118,7 @@ impl Caches {
         let index = index.ok_or_else(unknown)?;
         let state = self.query(kind, cluster, || Select::Index { name: name.into(), value: value.into() });
         let caches = self.caches::<K>(&state, kind, cluster, None)?;
+        self.check_kept(&state, kind, None)?;
         let found = merged(caches.iter().flat_map(|cache| index.find(&state, cache, value)).collect(), &caches);
         match &self.sight {
             Sight::Through(Door::Live(recorder)) => {
@@ -217,12 +220,8 @@ impl Caches {
                 other => return Err(format!("cannot read {}: {other}", place(kind, cluster, namespace)).into()),
             }
         }
-        confirmed(state, cluster, &sources).ok_or_else(|| {
-            if let Sight::Through(Door::Replay(tape)) = &self.sight {
-                tape.note_unknown_cache();
-            }
-            Unsynced(place(kind, cluster, namespace)).into()
-        })
+        confirmed(state, cluster, &sources)
+            .ok_or_else(|| self.unknown(Unsynced(place(kind, cluster, namespace)).into()))
     }
 
     fn covering<'a, K: Object>(
@@ -247,6 +246,19 @@ impl Caches {
             );
         }
         Ok(sources)
+    }
+
+    fn check_kept(&self, state: &State, kind: &Kind, key: Option<&Key>) -> Result<()> {
+        let left_out = || self.unknown(format!("the export kept too few {} for this read", kind.plural()).into());
+        state.knows(kind, key).then_some(()).ok_or_else(left_out)
+    }
+
+    /// Tells a replay that the run has asked for something that the journal lacks.
+    fn unknown(&self, error: Error) -> Error {
+        if let Sight::Through(Door::Replay(tape)) = &self.sight {
+            tape.note_unknown_cache();
+        }
+        error
     }
 
     fn query(&self, kind: &Kind, cluster: &str, select: impl FnOnce() -> Select) -> State {

@@ -5,6 +5,7 @@ use std::fmt;
 use decklog_store::{
     Call, Outcome, Request,
     diff::{self, FieldChange},
+    query::Ending,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,34 +19,39 @@ pub struct Difference {
     pub summary: String,
     /// The fields that differ, from the recorded value to the new one.
     pub fields: Vec<FieldChange>,
+    /// What it has in common with the same difference for other objects.
+    #[serde(skip)]
+    pub(super) category: String,
 }
 
 impl Difference {
     pub(super) fn new(step: impl ToString, summary: impl ToString) -> Self {
-        Self { step: step.to_string(), summary: summary.to_string(), fields: Vec::new() }
+        let (step, summary) = (step.to_string(), summary.to_string());
+        Self { category: format!("differ: {step} {summary}"), step, summary, fields: Vec::new() }
     }
 
     /// A call that is not on record, beside the recorded calls that were not made.
-    pub(super) fn of_call(call: &Call, unmade: &[&Call]) -> Self {
+    pub(super) fn of_call(call: &Call, unmade: &[&Call], ignored: &[String]) -> Self {
+        let also = |difference| Self { category: format!("also {}", category(call)), ..difference };
         match (unmade.iter().find(|recorded| recorded.to_string() == call.to_string()), unmade.first()) {
             (Some(recorded), _) => {
-                let fields = [(content(recorded), content(call)), (options(recorded), options(call))];
-                Self {
-                    fields: fields.iter().flat_map(|(old, new)| diff::fields(old, new)).collect(),
-                    ..Self::new(call, "differs")
-                }
+                Self { fields: fields(recorded, call, ignored), category: category(call), ..Self::new(call, "differs") }
             }
-            (None, Some(next)) => Self::new(call, format_args!("is new; the recorded run went on to {next}")),
-            (None, None) => Self::new(call, "is new"),
+            (None, Some(next)) => also(Self::new(call, format_args!("is new; the recorded run went on to {next}"))),
+            (None, None) => also(Self::new(call, "is new")),
         }
     }
 
     pub(super) fn dropped(call: &Call) -> Self {
-        Self::new(call, "no longer happens")
+        Self { category: format!("no longer {}", category(call)), ..Self::new(call, "no longer happens") }
     }
 
     pub(super) fn of_outcome(recorded: &Outcome, now: &Outcome) -> Self {
-        Self::new("outcome", format_args!("was \"{recorded}\" and is now \"{now}\""))
+        let category = match (Ending::of(recorded), Ending::of(now)) {
+            (recorded, now) if recorded == now => format!("end as {} with other details", now.name()),
+            (recorded, now) => format!("end as {} instead of {}", now.name(), recorded.name()),
+        };
+        Self { category, ..Self::new("outcome", format_args!("was \"{recorded}\" and is now \"{now}\"")) }
     }
 }
 
@@ -57,7 +63,7 @@ impl fmt::Display for Difference {
 }
 
 /// Equal but for the order of members in their JSON, which a `HashMap` would change.
-pub(super) fn same_call(recorded: &Call, call: &Call) -> bool {
+pub(super) fn same_call(recorded: &Call, call: &Call, ignored: &[String]) -> bool {
     let same_target = match (recorded, call) {
         (Call::Request(a), Call::Request(b)) => {
             a.key == b.key && a.kind.name() == b.kind.name() && a.subresource == b.subresource
@@ -65,7 +71,25 @@ pub(super) fn same_call(recorded: &Call, call: &Call) -> bool {
         (Call::Effect { name: a, .. }, Call::Effect { name: b, .. }) => a == b,
         _ => false,
     };
-    recorded == call || (same_target && options(recorded) == options(call) && content(recorded) == content(call))
+    recorded == call || (same_target && fields(recorded, call, ignored).is_empty())
+}
+
+fn fields(recorded: &Call, call: &Call, ignored: &[String]) -> Vec<FieldChange> {
+    let mut fields = diff::fields(&content(recorded), &content(call));
+    fields.extend(diff::fields(&options(recorded), &options(call)));
+    fields.retain(|change| !change.is_within_any(ignored));
+    fields
+}
+
+/// A call without its object.
+fn category(call: &Call) -> String {
+    match call {
+        Call::Request(Request { verb, kind, subresource: Some(part), .. }) => format!("{verb} {kind} {part}"),
+        Call::Request(Request { verb, kind, .. }) => format!("{verb} {kind}"),
+        Call::Enqueue { controller, .. } => format!("enqueue for {controller}"),
+        Call::Effect { name, .. } => format!("call {name}"),
+        Call::Sleep(_) => call.to_string(),
+    }
 }
 
 fn content(call: &Call) -> Value {

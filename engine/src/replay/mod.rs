@@ -11,6 +11,7 @@
 //! handler that opens a tokio socket, but it is no sandbox, and a blocking call in a handler really happens.
 
 mod difference;
+mod groups;
 mod report;
 mod run;
 mod tape;
@@ -28,11 +29,16 @@ use std::{
 use decklog_actors::StartError;
 use decklog_store::{
     Record, Start,
-    journal::{History, Item},
-    storage::Directory,
+    journal::{Focus, History, Item},
+    storage::{self, Storage},
 };
-pub use decklog_store::{diff::FieldChange, journal::Damage};
+pub use decklog_store::{
+    diff::FieldChange,
+    journal::{Damage, Moment},
+    query::{Ending, Filter, Target},
+};
 pub use difference::Difference;
+pub use groups::Group;
 use parking_lot::Mutex;
 pub use report::{RunReport, Summary, Verdict};
 use serde::de::DeserializeOwned;
@@ -77,22 +83,46 @@ pub enum ReplayError {
     Thread(#[from] io::Error),
 }
 
+/// Replays a state directory or an exported file, for a `#[test]`.
+///
+/// # Panics
+/// With the differences, unless the journal has runs and none of them differs.
+#[track_caller]
+pub fn assert_identical<C: DeserializeOwned>(path: impl AsRef<Path>, app: impl Fn(C) -> App) {
+    Replay::open(path).and_then(|replay| replay.run(app)).unwrap_or_else(|error| panic!("{error}")).assert_identical();
+}
+
 /// A journal that is about to be replayed.
+#[must_use]
 pub struct Replay {
-    history: History,
+    journal: Arc<dyn Storage>,
+    filter: Filter,
+    ignored: Vec<String>,
 }
 
 /// Runs for a worker, and where their reports go.
 type Batch = (Arc<Assembly>, Vec<Trace>, mpsc::Sender<Vec<RunReport>>);
 
 impl Replay {
-    /// Opens the journal of a state directory, which may be a running engine's.
+    /// Opens a state directory, which may be a running engine's, or an exported file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ReplayError> {
-        Ok(Self::of(History::open(Arc::new(Directory::read(path.as_ref())?))?))
+        Ok(Self::of(History::open(storage::open(path.as_ref())?)?))
     }
 
     pub(crate) fn of(history: History) -> Self {
-        Self { history }
+        Self { journal: history.into_storage(), filter: Filter::default(), ignored: Vec::new() }
+    }
+
+    /// Only the runs that a filter asks for.
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Takes a field of requests and effect inputs, and all inside it, as equal. The run goes on with the recorded
+    /// answer, so that replay finds what else differs.
+    pub fn ignore(mut self, field: impl Into<String>) -> Self {
+        self.ignored.push(field.into());
+        self
     }
 
     /// Replays every run, on all cores, and blocks until it is done. `app` is given each recorded configuration.
@@ -106,36 +136,45 @@ impl Replay {
         app: impl Fn(C) -> App,
         mut each: impl FnMut(&RunReport),
     ) -> Result<Summary, ReplayError> {
-        let workers = thread::available_parallelism().map_or(1, NonZero::get);
+        // One run is replayed on one thread, for a debugger's sake.
+        let workers =
+            thread::available_parallelism().ok().filter(|_| self.filter.run.is_none()).map_or(1, NonZero::get);
+        let ignored: Arc<[String]> = self.ignored.clone().into();
         let (batches, to_replay) = mpsc::channel();
         let to_replay = Mutex::new(to_replay);
         thread::scope(|scope| {
             for _ in 0..workers {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
-                thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, || work(runtime, &to_replay))?;
+                thread::Builder::new()
+                    .stack_size(8 << 20)
+                    .spawn_scoped(scope, || work(runtime, &to_replay, &ignored))?;
             }
             let mut pool = Pool { batches, pending: VecDeque::new(), limit: 2 * workers, summary: Summary::default() };
             self.read(app, &mut pool, &mut each)?;
             pool.collect(0, &mut each);
+            pool.summary.groups.sort_by_key(|group| std::cmp::Reverse(group.runs));
             Ok(pool.summary)
         })
     }
 
     fn read<C: DeserializeOwned>(
-        mut self,
+        self,
         build: impl Fn(C) -> App,
         pool: &mut Pool,
         each: &mut dyn FnMut(&RunReport),
     ) -> Result<(), ReplayError> {
-        let (mut open, mut ended) = (OpenRuns::default(), Vec::new());
+        let mut history = self.filter.open(self.journal, Focus::default())?;
+        let (mut open, mut ended) = (OpenRuns::new(self.filter), Vec::new());
         let (mut start, mut app) = (None::<Arc<Start>>, None);
-        while let Some(item) = self.history.next().transpose()? {
+        while !open.is_finished()
+            && let Some(item) = history.next().transpose()?
+        {
             match &item {
                 Item::Damage(damage) => pool.summary.damage.push(damage.clone()),
                 Item::Entry(entry) => pool.summary.gaps += u64::from(matches!(entry.record, Record::Gap(_))),
             }
-            open.read(item, &self.history, &mut ended);
-            let current = self.history.state().start();
+            open.read(item, &history, &mut ended);
+            let current = history.state().start();
             let is_new_app = current.map(Arc::as_ptr) != start.as_ref().map(Arc::as_ptr);
             if is_new_app || ended.len() >= BATCH_RUNS {
                 pool.submit(app.as_ref(), &mut ended, each);
@@ -195,8 +234,8 @@ impl Pool {
     }
 }
 
-fn work(runtime: tokio::runtime::Runtime, batches: &Mutex<mpsc::Receiver<Batch>>) {
+fn work(runtime: tokio::runtime::Runtime, batches: &Mutex<mpsc::Receiver<Batch>>, ignored: &Arc<[String]>) {
     while let Ok((app, traces, reply)) = { batches.lock().recv() } {
-        reply.send(traces.into_iter().map(|trace| runtime.block_on(run::replay(&app, trace))).collect()).ok();
+        reply.send(traces.into_iter().map(|trace| runtime.block_on(run::replay(&app, trace, ignored))).collect()).ok();
     }
 }

@@ -6,7 +6,7 @@ use decklog_store::{Key, RunId, journal::Damage};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Difference, trace::Trace};
+use super::{Difference, Group, groups, trace::Trace};
 
 /// How many of the runs that differ a [`Summary`] keeps.
 const EXAMPLES: usize = 20;
@@ -37,7 +37,6 @@ pub struct RunReport {
     /// The kind of its object.
     pub kind: String,
     /// Its object.
-    #[serde(serialize_with = "as_text")]
     pub key: Key,
     /// How it compares.
     pub verdict: Verdict,
@@ -66,6 +65,8 @@ pub struct Summary {
     pub gaps: u64,
     /// The parts of the journal that cannot be read.
     pub damage: Vec<Damage>,
+    /// The ways in which runs differ, the most common first.
+    pub groups: Vec<Group>,
     /// The first runs that differ.
     #[serde(skip)]
     pub examples: Vec<RunReport>,
@@ -93,8 +94,18 @@ impl Summary {
         self.diverged == 0 && self.damage.is_empty()
     }
 
+    /// # Panics
+    /// With the differences, unless there were runs, none of them differs and the journal is undamaged.
+    #[track_caller]
+    pub fn assert_identical(&self) {
+        let differences =
+            self.groups.iter().flat_map(|group| Some(format!("\n{group}: {}", group.example.difference.as_ref()?)));
+        assert!(self.runs > 0 && self.passed() && self.groups.is_empty(), "{self}{}", differences.collect::<String>());
+    }
+
     pub(super) fn count(&mut self, report: &RunReport) {
         self.runs += 1;
+        groups::count(&mut self.groups, report);
         self.used_placeholders += u64::from(report.used_placeholders);
         *match report.verdict {
             Verdict::Identical => &mut self.identical,
@@ -128,8 +139,4 @@ impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
     }
-}
-
-fn as_text<S: serde::Serializer>(key: &Key, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(key)
 }

@@ -17,7 +17,7 @@ use crate::{app::Assembly, context::Door};
 const NO_IO_DRIVER: &str = "IO is disabled";
 
 /// Needs a runtime with a paused clock and no I/O driver.
-pub(super) async fn replay(app: &Assembly, trace: Trace) -> RunReport {
+pub(super) async fn replay(app: &Assembly, trace: Trace, ignored: &Arc<[String]>) -> RunReport {
     let blank = RunReport::of(&trace, Verdict::Identical);
     let report = |verdict, difference, used_placeholders| RunReport { verdict, difference, used_placeholders, ..blank };
     let Trace {
@@ -42,7 +42,7 @@ pub(super) async fn replay(app: &Assembly, trace: Trace) -> RunReport {
     }
 
     let breaks_off = matches!(recorded, None | Some(Outcome::Interrupted));
-    let tape = Arc::new(Tape::new(id, state, steps));
+    let tape = Arc::new(Tape::new(id, state, steps, ignored.clone()));
     if matches!(&delivery, Some(Delivery::Generic(event)) if event.contains(SENSITIVE)) {
         tape.note_placeholders();
     }

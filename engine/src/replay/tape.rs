@@ -1,6 +1,6 @@
 //! Answers a handler from the record of one run, and notices the first thing that it does differently.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, RunId, State, Step, Verb};
 use jiff::Timestamp;
@@ -11,6 +11,8 @@ use super::{Difference, difference::same_call, trace::Traced};
 
 pub(crate) struct Tape {
     steps: Vec<Traced>,
+    /// The fields that count as equal.
+    ignored: Arc<[String]>,
     cursor: Mutex<Cursor>,
     /// Notified whenever the cursor changes.
     moved: Notify,
@@ -38,7 +40,7 @@ pub(super) struct Findings {
 }
 
 impl Tape {
-    pub(super) fn new(run: RunId, state: State, steps: Vec<Traced>) -> Self {
+    pub(super) fn new(run: RunId, state: State, steps: Vec<Traced>, ignored: Arc<[String]>) -> Self {
         let cursor = Cursor {
             taken: vec![false; steps.len()],
             first_open: 0,
@@ -47,7 +49,7 @@ impl Tape {
             waiting: 0,
             findings: Findings::default(),
         };
-        Self { steps, cursor: Mutex::new(cursor), moved: Notify::new() }
+        Self { steps, ignored, cursor: Mutex::new(cursor), moved: Notify::new() }
     }
 
     pub(crate) fn read(&self, query: &Query) -> State {
@@ -144,7 +146,7 @@ impl Tape {
         let findings = std::mem::take(&mut cursor.findings);
         let difference = match (&findings.surprise, unmade.first()) {
             (Some(_), None) if breaks_off => None,
-            (Some(call), _) => Some(Difference::of_call(call, &unmade)),
+            (Some(call), _) => Some(Difference::of_call(call, &unmade, &self.ignored)),
             (None, unmade) => unmade.map(|call| Difference::dropped(call)),
         };
         (findings, difference)
@@ -163,8 +165,9 @@ impl Tape {
     /// Finds a call on the tape by its content.
     fn make(&self, call: &Call) -> Option<usize> {
         let call = call.withheld();
-        let found =
-            self.take_first(|step| matches!(step, Step::Call(recorded) if same_call(recorded, &call)).then_some(()));
+        let found = self.take_first(|step| {
+            matches!(step, Step::Call(recorded) if same_call(recorded, &call, &self.ignored)).then_some(())
+        });
         if found.is_none() {
             self.cursor.lock().findings.surprise.get_or_insert(call);
             self.moved.notify_waiters();

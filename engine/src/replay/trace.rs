@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use decklog_store::{
     Entry, Outcome, Position, Record, RunId, RunStart, State, Step,
     journal::{History, Item},
+    query::Filter,
 };
 
 /// All that the journal has of one run.
@@ -27,28 +28,44 @@ pub(super) struct Traced {
 }
 
 /// The runs that are under way at the reader's position.
-#[derive(Default)]
-pub(super) struct OpenRuns(BTreeMap<RunId, Trace>);
+pub(super) struct OpenRuns {
+    traces: BTreeMap<RunId, Trace>,
+    filter: Filter,
+    is_past: bool,
+}
 
 impl OpenRuns {
+    pub(super) fn new(filter: Filter) -> Self {
+        Self { traces: BTreeMap::new(), filter, is_past: false }
+    }
+
+    /// Whether the rest of the journal has no run that is asked for.
+    pub(super) fn is_finished(&self) -> bool {
+        self.is_past && self.traces.is_empty()
+    }
+
     /// Takes in what `history` has just given, and adds the runs that it ends to `ended`.
     pub(super) fn read(&mut self, item: Item, history: &History, ended: &mut Vec<Trace>) {
-        let Item::Entry(Entry { position, record, .. }) = item else { return self.taint() };
+        let Item::Entry(entry) = item else { return self.taint() };
+        self.is_past |= self.filter.is_past(&entry);
+        let is_admitted = matches!(&entry.record, Record::RunStarted(start) if self.filter.admits_run(&entry, start));
+        let Entry { position, record, .. } = entry;
         match record {
-            Record::RunStarted(start) => {
+            Record::RunStarted(start) if is_admitted => {
                 let (state, is_whole) = (history.state().clone(), history.is_whole());
-                self.0.insert(
+                self.traces.insert(
                     position,
                     Trace { id: position, start: *start, state, steps: Vec::new(), outcome: None, is_whole },
                 );
             }
             Record::Step { run: Some(run), step } => {
-                if let Some(trace) = self.0.get_mut(&run).filter(|_| !matches!(*step, Step::Found(_))) {
+                if let Some(trace) = self.traces.get_mut(&run).filter(|_| !matches!(*step, Step::Found(_))) {
                     trace.steps.push(Traced { position, step: *step, state: history.state().clone() });
                 }
             }
             Record::RunEnded { run, outcome } => {
-                ended.extend(self.0.remove(&run).map(|trace| Trace { outcome: Some(outcome), ..trace }));
+                let trace = self.traces.remove(&run).filter(|_| self.filter.admits_outcome(Some(&outcome)));
+                ended.extend(trace.map(|trace| Trace { outcome: Some(outcome), ..trace }));
             }
             Record::Gap(_) => self.taint(),
             Record::Started(_) => self.abandon(ended),
@@ -57,10 +74,10 @@ impl OpenRuns {
     }
 
     pub(super) fn abandon(&mut self, ended: &mut Vec<Trace>) {
-        ended.extend(std::mem::take(&mut self.0).into_values());
+        ended.extend(std::mem::take(&mut self.traces).into_values().filter(|_| self.filter.admits_outcome(None)));
     }
 
     fn taint(&mut self) {
-        self.0.values_mut().for_each(|trace| trace.is_whole = false);
+        self.traces.values_mut().for_each(|trace| trace.is_whole = false);
     }
 }

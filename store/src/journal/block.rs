@@ -2,7 +2,10 @@
 
 use std::io::{self, Read};
 
-use super::codec;
+use super::{
+    codec,
+    focus::{self, Fingerprint},
+};
 use crate::{Entry, Position, object::dictionary};
 
 /// The most that one block may hold.
@@ -21,11 +24,12 @@ pub(super) fn encode<E: AsRef<Entry>>(
     mut emit: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut entries = entries.into_iter().peekable();
-    let mut plain = Vec::new();
+    let (mut plain, mut fingerprints) = (Vec::new(), Vec::new());
     while let Some(entry) = entries.next() {
         codec::encode(entry.as_ref(), &mut plain);
+        fingerprints.extend(focus::fingerprint(&entry.as_ref().record));
         if plain.len() >= FULL_BYTES || entries.peek().is_none() {
-            emit(&seal(&plain, entry.as_ref().position))?;
+            emit(&seal(&plain, std::mem::take(&mut fingerprints), entry.as_ref().position))?;
             plain.clear();
         }
     }
@@ -38,8 +42,13 @@ impl AsRef<Entry> for Entry {
     }
 }
 
-pub(super) fn seal(plain: &[u8], last: Position) -> Vec<u8> {
-    let packed = dictionary::compress(plain, None);
+pub(super) fn seal(plain: &[u8], mut fingerprints: Vec<Fingerprint>, last: Position) -> Vec<u8> {
+    fingerprints.sort_unstable();
+    fingerprints.dedup();
+    // A full block has far fewer than 65,536 records.
+    let listed = [fingerprints.len() as u16].into_iter().chain(fingerprints);
+    let mut packed: Vec<u8> = listed.flat_map(u16::to_le_bytes).collect();
+    packed.extend(dictionary::compress(plain, None));
     let mut block = Vec::with_capacity(HEADER_BYTES + packed.len());
     block.extend(MARKER);
     block.extend((packed.len() as u32).to_le_bytes());
@@ -71,13 +80,27 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub(super) fn entries(&self) -> Option<Vec<Entry>> {
-        let plain = dictionary::decompress(&self.packed, self.size, None)?;
-        let (mut rest, mut entries) = (plain.as_slice(), Vec::new());
-        while !rest.is_empty() {
-            entries.push(codec::decode(&mut rest)?);
+    pub(super) fn fingerprints(&self) -> impl Iterator<Item = Fingerprint> {
+        self.parts().unwrap_or_default().0.as_chunks().0.iter().map(|bytes| u16::from_le_bytes(*bytes))
+    }
+
+    /// Its entries, each with its share of the block's length.
+    pub(super) fn entries(&self) -> Option<Vec<(Entry, usize)>> {
+        let plain = dictionary::decompress(self.parts()?.1, self.size, None)?;
+        let (mut rest, mut entries, mut unshared) = (plain.as_slice(), Vec::new(), HEADER_BYTES + self.packed.len());
+        while let before @ 1.. = rest.len() {
+            let entry = codec::decode(&mut rest)?;
+            let share = unshared * (before - rest.len()) / before;
+            unshared -= share;
+            entries.push((entry, share));
         }
         Some(entries)
+    }
+
+    /// The fingerprints and the compressed entries.
+    fn parts(&self) -> Option<(&[u8], &[u8])> {
+        let (count, rest) = self.packed.split_first_chunk()?;
+        rest.split_at_checked(2 * usize::from(u16::from_le_bytes(*count)))
     }
 }
 

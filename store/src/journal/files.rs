@@ -81,6 +81,11 @@ pub(super) fn open(storage: &dyn Storage, id: FileId) -> io::Result<(Header, blo
     Ok((header, block::Reader::new(file, HEADER_BYTES as u64)))
 }
 
+/// When a file was made, if its header says.
+pub(super) fn made(storage: &dyn Storage, id: FileId) -> Option<Timestamp> {
+    if let (Header::Whole { made, .. }, _) = open(storage, id).ok()? { Some(made) } else { None }
+}
+
 fn parse_header(bytes: &[u8]) -> Option<Header> {
     let format = u32::from_le_bytes(*bytes[8..].first_chunk()?);
     let made = Timestamp::from_microsecond(i64::from_le_bytes(*bytes[12..].first_chunk()?)).ok()?;

@@ -3,9 +3,12 @@
 //! `docs/storage-format.md` gives the layout byte by byte.
 
 mod block;
+mod checkpoint;
 pub(crate) mod codec;
 mod files;
+mod focus;
 mod history;
+mod moment;
 mod recovery;
 mod retention;
 mod writer;
@@ -13,7 +16,9 @@ mod writer;
 pub use block::{MAX_BLOCK_BYTES, MAX_VALUE_BYTES};
 pub use files::FORMAT;
 pub(crate) use files::check_format;
+pub use focus::Focus;
 pub use history::{Damage, History, Item};
+pub use moment::{InvalidMoment, Moment};
 pub use recovery::{Recovered, recover};
 pub use retention::Retention;
 pub use writer::{Segment, write_checkpoint};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    History, Item,
+    Focus, History, Item, Moment,
     files::{self, Role},
 };
-use crate::{Error, Position, State, snapshot::Snapshot, storage::Storage};
+use crate::{Error, State, snapshot::Snapshot, storage::Storage};
 
 /// Where a journal left off.
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub fn recover(storage: &Arc<dyn Storage>, snapshot: Option<&mut Snapshot>) -> R
     }
     let (history, damage) = match from_snapshot {
         Some(found) => found,
-        None => read_to_end(History::open_near(storage.clone(), Position::MAX)?)?,
+        None => read_to_end(History::open_near(storage.clone(), Moment::END, Focus::default())?)?,
     };
 
     let mut state = history.state().clone();

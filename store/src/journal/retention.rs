@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use jiff::Timestamp;
 
-use super::files::{self, FileId, Header, Role};
+use super::files::{self, FileId, Role};
 use crate::{Position, storage::Storage};
 
 /// The size limit never takes a journal below this many generations.
@@ -32,7 +32,8 @@ impl Retention {
     }
 
     fn generation_bytes(&self, checkpoint: u64) -> u64 {
-        checkpoint.max(self.bytes / 16)
+        // Short enough that a reader reaches any position from the checkpoint before it within a second.
+        (2 * checkpoint).max((self.bytes / 16).min(16 << 20))
     }
 
     /// Drops what is past the limits, but nothing that a run which started at `pinned` needs.
@@ -69,7 +70,7 @@ impl Retention {
 
     /// Whether everything before this checkpoint is too old to keep.
     fn is_expired(&self, storage: &dyn Storage, checkpoint: FileId, now: Timestamp) -> bool {
-        matches!(files::open(storage, checkpoint), Ok((Header::Whole { made, .. }, _))
-            if Duration::try_from(now.duration_since(made)).is_ok_and(|age| age > self.age))
+        let age = files::made(storage, checkpoint).and_then(|made| Duration::try_from(now.duration_since(made)).ok());
+        age.is_some_and(|age| age > self.age)
     }
 }

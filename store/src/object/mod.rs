@@ -231,6 +231,11 @@ impl Object {
             .unwrap_or_default()
     }
 
+    /// The same, parsed.
+    pub fn stored_value(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.stored_json()).unwrap_or_default()
+    }
+
     /// About how long its JSON is.
     pub fn size(&self) -> usize {
         self.body.size()

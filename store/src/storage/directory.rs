@@ -23,10 +23,7 @@ impl Directory {
         let directory = Self { root: root.into(), lock: None };
         if !directory.journal().is_dir() {
             // A missing or forbidden path has a more useful reason to give.
-            fs::read_dir(root)
-                .map(drop)
-                .or_else(|cause| if root.is_file() { Ok(()) } else { Err(cause) })
-                .map_err(Error::io("read the journal at", root.display()))?;
+            fs::metadata(root.join(".")).map_err(Error::io("read the journal at", root.display()))?;
             return Err(Error::NoJournal(directory.to_string()));
         }
         Ok(directory)

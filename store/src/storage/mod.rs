@@ -1,17 +1,27 @@
-//! Where a journal's files live: a state directory, or memory in a simulation.
+//! Where a journal's files live: a state directory, an exported file, or memory in a simulation.
 
+mod archive;
 mod directory;
 mod memory;
 
 use std::{
     fmt,
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
+pub use archive::Archive;
+pub(crate) use archive::ArchiveWriter;
 pub use directory::Directory;
 pub use memory::Memory;
+
+use crate::Error;
+
+/// Opens a state directory or an exported file, to read.
+pub fn open(path: &Path) -> Result<Arc<dyn Storage>, Error> {
+    Ok(if path.is_file() { Arc::new(Archive::open(path)?) } else { Arc::new(Directory::read(path)?) })
+}
 
 /// A flat set of append-only files. It displays as the place that errors name.
 pub trait Storage: fmt::Display + Send + Sync {
@@ -22,13 +32,19 @@ pub trait Storage: fmt::Display + Send + Sync {
     fn read(&self, name: &str) -> io::Result<Box<dyn Read + Send>>;
 
     /// Makes an empty file, in place of any of that name.
-    fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    fn create(&self, _name: &str) -> io::Result<Arc<dyn File>> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
 
     /// Renames a file in one step.
-    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn rename(&self, _from: &str, _to: &str) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
 
     /// Deletes a file.
-    fn remove(&self, name: &str) -> io::Result<()>;
+    fn remove(&self, _name: &str) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
 
     /// The folder for the snapshot. Without one, a restart reads the journal's last checkpoint.
     fn snapshot_folder(&self) -> Option<PathBuf> {

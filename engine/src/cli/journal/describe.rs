@@ -3,8 +3,8 @@
 use std::fmt;
 
 use decklog_store::{
-    Answer, CacheId, Call, Delivery, Entry, Key, Object, Outcome, Query, Record, RunStart, Select, State, Step,
-    Trigger, Via, cache::Overlay,
+    Answer, CacheId, Call, Delivery, Entry, Key, Record, RunStart, State, Step, Trigger, Via, cache::Overlay,
+    query::Ending,
 };
 use serde_json::{Value, json};
 
@@ -19,10 +19,19 @@ impl<'a> Description<'a> {
         Self { entry, state }
     }
 
-    pub(super) fn json(&self) -> Value {
+    pub(super) fn json(&self, journal: Option<&str>) -> Value {
         let (name, text) = self.summary();
         let head = json!({"position": self.entry.position, "time": self.entry.time, "record": name, "text": text});
-        merge(head, self.details())
+        merge(merge(head, journal.map(|journal| json!({"journal": journal})).into()), self.details())
+    }
+
+    /// The body, value or event that it carries.
+    pub(super) fn content(&self) -> Option<Value> {
+        let mut details = self.details();
+        let contents = ["body", "input", "output", "event"].map(|name| details.get_mut(name).map(Value::take));
+        let mut content = contents.into_iter().flatten().find(|content| !content.is_null())?;
+        content.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+        Some(content)
     }
 
     fn summary(&self) -> (&'static str, String) {
@@ -32,6 +41,7 @@ impl<'a> Description<'a> {
             Record::Stopped => ("stopped", String::new()),
             Record::Gap(reason) => ("gap", reason.clone()),
             Record::Checkpoint => ("checkpoint", String::new()),
+            Record::Omitted | Record::Trimmed(_) => ("omitted", "records that the export left out".into()),
             Record::Joined(cluster) => ("joined", format!("cluster {cluster}")),
             Record::Left(cluster) => ("left", format!("cluster {cluster}")),
             Record::Opened { .. } => ("opened", self.cache(self.entry.position)),
@@ -87,18 +97,18 @@ impl<'a> Description<'a> {
             }
             Record::Changed { cache, object, via } | Record::Removed { cache, object, via } => merge(
                 target(cache, object.key()),
-                json!({"via": format!("{via:?}").to_lowercase(), "object": object_json(object)}),
+                json!({"via": format!("{via:?}").to_lowercase(), "object": object.stored_value()}),
             ),
             Record::Overlaid { cache, key, overlay: Overlay::Present(object) } => {
-                merge(target(cache, key), json!({"object": object_json(object)}))
+                merge(target(cache, key), json!({"object": object.stored_value()}))
             }
             Record::Overlaid { cache, key, .. } => target(cache, key),
             Record::Owed { controller, deletion } => {
-                json!({"controller": controller, "object": object_json(&deletion.last)})
+                json!({"controller": controller, "object": deletion.last.stored_value()})
             }
             Record::RunStarted(start) => merge(json!({"run": self.entry.position}), run_json(start)),
             Record::Step { run, step } => merge(json!({"run": run}), step_json(step)),
-            Record::RunEnded { run, outcome } => json!({"run": run, "outcome": outcome_name(outcome)}),
+            Record::RunEnded { run, outcome } => json!({"run": run, "outcome": Ending::of(outcome).name()}),
             _ => Value::Null,
         }
     }
@@ -125,15 +135,7 @@ impl fmt::Display for Description<'_> {
 
 fn step_summary(step: &Step) -> (&'static str, String) {
     match step {
-        Step::Read(Query::Clusters) => ("read", "the clusters".into()),
-        Step::Read(Query::Objects { kind, select, .. }) => match select {
-            Select::Key(key) => ("read", format!("{kind} {key}")),
-            Select::List { namespace, labels } => (
-                "read",
-                format!("{kind} in {} {labels}", namespace.as_deref().unwrap_or("all namespaces")).trim_end().into(),
-            ),
-            Select::Index { name, value } => ("read", format!("{kind} by {name} = {value}")),
-        },
+        Step::Read(query) => ("read", query.to_string()),
         Step::Found(keys) => ("found", format!("{keys:?}")),
         Step::Clock(time) => ("clock", time.to_string()),
         Step::Availability { kind, cluster, found } => ("checked", format!("{kind} in {cluster:?}: {found}")),
@@ -186,32 +188,16 @@ fn step_json(step: &Step) -> Value {
 fn run_json(RunStart { controller, kind, key, triggers, delivery }: &RunStart) -> Value {
     let triggers: Vec<_> = triggers.iter().map(Trigger::to_string).collect();
     let event = delivery.as_ref().map(|delivery| match delivery {
-        Delivery::Created(new) => json!({"new": object_json(new)}),
-        Delivery::Updated { old, new } => json!({"old": object_json(old), "new": object_json(new)}),
+        Delivery::Created(new) => json!({"new": new.stored_value()}),
+        Delivery::Updated { old, new } => json!({"old": old.stored_value(), "new": new.stored_value()}),
         Delivery::Generic(event) => json!({"generic": serde_json::from_str::<Value>(event).ok()}),
-        Delivery::Deleted(deletion) => json!({"old": object_json(&deletion.last)}),
+        Delivery::Deleted(deletion) => json!({"old": deletion.last.stored_value()}),
     });
     merge(json!({"controller": controller, "kind": kind.name(), "triggers": triggers, "event": event}), key_json(key))
 }
 
-fn outcome_name(outcome: &Outcome) -> &'static str {
-    match outcome {
-        Outcome::Done => "done",
-        Outcome::Requeue(_) => "requeue",
-        Outcome::Failed(_) => "failed",
-        Outcome::Terminal(_) => "terminal",
-        Outcome::Panicked(_) => "panicked",
-        Outcome::TimedOut => "timed-out",
-        Outcome::Interrupted => "interrupted",
-    }
-}
-
 fn key_json(key: &Key) -> Value {
     json!({"cluster": key.cluster(), "namespace": key.namespace(), "name": key.name()})
-}
-
-pub(super) fn object_json(object: &Object) -> Value {
-    parsed(&object.stored_json())
 }
 
 /// What is not JSON, such as a proxy's error page, stays text.

@@ -1,50 +1,46 @@
 //! The commands that read a journal.
 
 mod describe;
-mod get;
+mod export;
 mod log;
+mod objects;
+mod stats;
 mod verify;
+mod why;
 
-use std::{path::PathBuf, sync::Arc};
+use clap::Subcommand;
+pub(super) use log::print_run;
 
-use clap::{Args, Subcommand};
-use decklog_store::{Position, journal::History, storage::Directory};
-
-use super::Conclusion;
+use super::{Conclusion, flags::Source};
 
 #[derive(Subcommand)]
 pub(super) enum JournalCommand {
-    /// List every record
-    Log(Source),
-    /// Print an object, or a whole kind, as the journal last saw it
-    Get(get::GetCommand),
+    /// List what the engine saw and did
+    Log(log::LogCommand),
+    /// Print an object, or a whole kind, as it was
+    Get(objects::GetCommand),
+    /// List the fields that changed between two moments
+    Diff(objects::DiffCommand),
+    /// Follow an object's last change back to its cause
+    Why(why::WhyCommand),
+    /// Rank the busiest objects, the slowest and failing runs, hot loops and the bytes of each kind
+    Stats(stats::StatsCommand),
     /// Check every checksum, and report damage and gaps
     Verify(Source),
-}
-
-/// What every journal command takes.
-#[derive(Args)]
-pub(super) struct Source {
-    /// A state directory, which may be a running engine's
-    path: PathBuf,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    /// Copy a time range or some objects into one file that still replays
+    Export(export::ExportCommand),
 }
 
 impl JournalCommand {
     pub(super) fn run(&self) -> anyhow::Result<Conclusion> {
         match self {
-            Self::Log(source) => log::run(source),
+            Self::Log(command) => command.run(),
             Self::Get(command) => command.run(),
+            Self::Diff(command) => command.run(),
+            Self::Why(command) => command.run(),
+            Self::Stats(command) => command.run(),
             Self::Verify(source) => verify::run(source),
+            Self::Export(command) => command.run(),
         }
-    }
-}
-
-impl Source {
-    /// Starts reading at the last checkpoint before a position.
-    fn history(&self, near: Position) -> anyhow::Result<History> {
-        Ok(History::open_near(Arc::new(Directory::read(&self.path)?), near)?)
     }
 }

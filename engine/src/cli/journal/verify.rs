@@ -2,12 +2,11 @@
 
 use decklog_store::{
     Position, Record,
-    journal::{Damage, Item},
+    journal::{Damage, History, Item},
 };
 use serde::Serialize;
 
-use super::Source;
-use crate::cli::{Conclusion, Output};
+use crate::cli::{Conclusion, Output, flags::Source};
 
 #[derive(Default, Serialize)]
 struct Verification {
@@ -26,7 +25,16 @@ struct Gap {
 }
 
 pub(super) fn run(source: &Source) -> anyhow::Result<Conclusion> {
-    let mut history = source.history(0)?;
+    let (mut output, mut is_sound) = (Output::new(), true);
+    for journal in source.journals()? {
+        let found = verify(History::open(journal)?)?;
+        is_sound &= found.gaps.is_empty() && found.damage.is_empty();
+        if source.json { output.json(&found)? } else { print(&found, &mut output)? }
+    }
+    output.finish(Conclusion::fine_if(is_sound))
+}
+
+fn verify(mut history: History) -> anyhow::Result<Verification> {
     let mut found = Verification { damage: history.damaged_checkpoints()?, ..Verification::default() };
     for item in &mut history {
         match item? {
@@ -43,20 +51,11 @@ pub(super) fn run(source: &Source) -> anyhow::Result<Conclusion> {
             }
         }
     }
+    Ok(found)
+}
 
-    let mut output = Output::new();
-    let Verification { records, runs, gaps, damage, .. } = &found;
-    if source.json {
-        output.json(&found)?;
-    } else {
-        gaps.iter()
-            .try_for_each(|Gap { before, reason }| output.line(format_args!("gap before #{before}: {reason}")))?;
-        damage.iter().try_for_each(|damage| output.line(format_args!("damaged: {damage}")))?;
-        output.line(format_args!(
-            "{records} records, {runs} runs, {} gaps, {} damaged places",
-            gaps.len(),
-            damage.len()
-        ))?;
-    }
-    output.finish(Conclusion::fine_if(gaps.is_empty() && damage.is_empty()))
+fn print(Verification { records, runs, gaps, damage, .. }: &Verification, output: &mut Output) -> std::io::Result<()> {
+    gaps.iter().try_for_each(|Gap { before, reason }| output.line(format_args!("gap before #{before}: {reason}")))?;
+    damage.iter().try_for_each(|damage| output.line(format_args!("damaged: {damage}")))?;
+    output.line(format_args!("{records} records, {runs} runs, {} gaps, {} damaged places", gaps.len(), damage.len()))
 }

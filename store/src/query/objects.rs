@@ -1,0 +1,155 @@
+//! Objects as they were at some moment.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::{Filter, Target, spells};
+use crate::{
+    Cache, Error, Form, Key, Kind, LOCAL, Object, Scope, State,
+    journal::{History, Moment},
+    storage::Storage,
+};
+
+/// Why a question has no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    /// The journal cannot be read.
+    #[error(transparent)]
+    Journal(#[from] Error),
+    /// It asks about a time that retention has removed, or that came before the first start.
+    #[error("the journal does not go back to {asked}; it begins at {oldest}")]
+    TooEarly {
+        /// The moment that was asked for.
+        asked: Moment,
+        /// The earliest that can be.
+        oldest: Moment,
+    },
+    /// It asks about a kind that was not watched.
+    #[error("the journal has no kind {spelling:?}; it has {known}")]
+    UnknownKind {
+        /// What was asked for.
+        spelling: String,
+        /// The kinds that were watched.
+        known: String,
+    },
+    /// Several objects have the name.
+    #[error("{target} could be {candidates}; choose one with -n")]
+    Ambiguous {
+        /// What was asked for.
+        target: Target,
+        /// The objects.
+        candidates: String,
+    },
+}
+
+/// The objects of one kind at one moment.
+pub struct Found {
+    /// Their kind.
+    pub kind: Kind,
+    /// The objects.
+    pub objects: BTreeMap<Key, Arc<Object>>,
+    /// Why these may not be what the cluster held.
+    pub doubt: Option<&'static str>,
+    scopes: BTreeSet<Arc<Scope>>,
+    /// The time of the last record before the moment.
+    as_of: Timestamp,
+}
+
+/// The objects of a target that the engine's caches held at a moment. The filter gives the namespace and the cluster,
+/// which is the local one by default.
+///
+/// Of replicas with the same scopes, the one that was recording last counts. Those with other scopes add to it.
+pub fn objects_at(
+    journals: &[Arc<dyn Storage>],
+    target: &Target,
+    filter: &Filter,
+    moment: Moment,
+) -> Result<Found, QueryError> {
+    let (mut found, mut errors) = (Vec::new(), Vec::new());
+    for journal in journals {
+        match objects_in(journal.clone(), target, filter, moment) {
+            Ok(one) => found.push(one),
+            Err(error @ (QueryError::TooEarly { .. } | QueryError::UnknownKind { .. })) => errors.push(error),
+            Err(error) => return Err(error),
+        }
+    }
+    found.sort_by_key(|found| (found.doubt.is_none(), found.as_of));
+    let Some(mut all) = found.pop() else { return Err(errors.swap_remove(0)) };
+    for other in found.into_iter().rev() {
+        if !all.scopes.is_superset(&other.scopes) {
+            all.scopes.extend(other.scopes);
+            all.objects = other.objects.into_iter().chain(all.objects).collect();
+            all.doubt = all.doubt.or(other.doubt);
+        }
+    }
+    if target.name.is_some() && all.objects.len() > 1 {
+        return Err(QueryError::ambiguous(target, all.objects.keys()));
+    }
+    Ok(all)
+}
+
+fn objects_in(
+    storage: Arc<dyn Storage>,
+    target: &Target,
+    filter: &Filter,
+    moment: Moment,
+) -> Result<Found, QueryError> {
+    let filter = Filter { targets: vec![target.clone()], ..filter.clone() };
+    let mut history = History::open_near(storage, moment, filter.focus())?;
+    let (position, time) = history.oldest()?;
+    if !moment.has_reached(position, time) {
+        let oldest = if matches!(moment, Moment::Time(_)) { Moment::Time(time) } else { Moment::Position(position) };
+        return Err(QueryError::TooEarly { asked: moment, oldest });
+    }
+    history.advance_to(moment)?;
+
+    let caches = caches(history.state(), target, &filter)?;
+    let kind = caches[0].scope().kind.clone();
+    let mut objects = BTreeMap::new();
+    for object in caches.iter().flat_map(|cache| cache.list(None)).filter(|object| filter.covers(&kind, object.key())) {
+        objects.entry(object.key().clone()).or_insert_with(|| object.clone());
+    }
+    let is_trimmed = !history.state().knows(&kind, None);
+    let doubts = [
+        (!history.is_whole(), "the journal has a gap or damage since the checkpoint before"),
+        (!caches[0].is_confirmed(), "the engine had not synced this kind since its last start"),
+        (is_trimmed && (objects.is_empty() || target.name.is_none()), "the export kept only some objects of this kind"),
+    ];
+    let doubt = doubts.into_iter().find(|(applies, _)| *applies).map(|(_, doubt)| doubt);
+    let scopes = caches.iter().map(|cache| cache.scope().clone()).collect();
+    Ok(Found { kind, objects, doubt, scopes, as_of: history.state().time() })
+}
+
+impl QueryError {
+    pub(super) fn unknown_kind<'a>(target: &Target, known: impl Iterator<Item = &'a Kind>) -> Self {
+        let known: BTreeSet<_> = known.map(Kind::plural).collect();
+        let known = if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
+        Self::UnknownKind { spelling: target.kind.clone(), known }
+    }
+
+    pub(super) fn ambiguous<'a>(target: &Target, keys: impl Iterator<Item = &'a Key>) -> Self {
+        Self::Ambiguous {
+            target: target.clone(),
+            candidates: keys.take(10).map(Key::to_string).collect::<Vec<_>>().join(" or "),
+        }
+    }
+}
+
+/// The caches of one kind, the fullest first. Those left from an earlier start count only if there are no others.
+pub(super) fn caches<'a>(state: &'a State, target: &Target, filter: &Filter) -> Result<Vec<&'a Cache>, QueryError> {
+    let in_cluster = || state.caches_in(filter.cluster.as_deref().unwrap_or(LOCAL));
+    let mut caches: Vec<_> = in_cluster().filter(|cache| spells(&target.kind, &cache.scope().kind, &[])).collect();
+    let Some(first) = caches.first().map(|cache| cache.scope().kind.clone()) else {
+        return Err(QueryError::unknown_kind(target, in_cluster().map(|cache| &cache.scope().kind)));
+    };
+    caches.retain(|cache| cache.scope().kind.same_resource(&first));
+    if caches.iter().any(|cache| cache.is_confirmed()) {
+        caches.retain(|cache| cache.is_confirmed());
+    }
+    caches.sort_by_key(|cache| cache.scope().form == Form::Metadata);
+    Ok(caches)
+}

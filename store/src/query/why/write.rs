@@ -1,0 +1,182 @@
+//! Finds the request behind a change.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{ChangeLink, Event};
+use crate::{
+    Answer, Entry, Error, PatchKind, Position, Record, Request, Response, RunId, Step, Verb, Via,
+    diff::{self, FieldChange},
+    journal::{Focus, History, Item, Moment},
+    object::Parsed,
+    storage::Storage,
+};
+
+/// How long before the state that it replaced was seen a write may have been sent, since watches lag.
+const LAG: jiff::SignedDuration = jiff::SignedDuration::from_secs(120);
+
+/// A request that made a change.
+#[derive(Clone, Debug, Serialize)]
+pub struct WriteLink {
+    /// Which of the journals has it.
+    pub journal: usize,
+    /// Where.
+    pub position: Position,
+    /// When it was sent.
+    pub time: Timestamp,
+    /// Its run, unless the host service sent it.
+    pub run: Option<RunId>,
+    /// What it was, such as `apply Deployment shop/web`.
+    pub request: String,
+    /// False if it only fits the change, and no answer proves that it made it.
+    pub is_certain: bool,
+}
+
+/// The write in one journal that best accounts for a change.
+pub(super) fn behind(
+    change: &ChangeLink,
+    journal: &Arc<dyn Storage>,
+    index: usize,
+) -> Result<Option<WriteLink>, Error> {
+    let from = change.old_seen.and_then(|seen| seen.checked_sub(LAG).ok());
+    let mut history =
+        History::open_near(journal.clone(), from.map_or(Moment::START, Moment::Time), Focus::on([change.key.name()]))?;
+    let is_in_time = |entry: &Entry| {
+        if index == change.journal { entry.position < change.position } else { entry.time <= change.time + LAG }
+    };
+    let all_fields = change.all_fields();
+    let mut best: Option<WriteLink> = None;
+    let mut judge = |(link, request): (WriteLink, Request), answer: Option<&Answer>| {
+        // A write that changes nothing is answered with the same version, so the first that is proven is the one.
+        if let Some(is_certain) = fit(change, &all_fields, &request, answer, link.time)
+            && !best.as_ref().is_some_and(|best| best.is_certain)
+        {
+            best = Some(WriteLink { is_certain, ..link });
+        }
+    };
+
+    let mut unanswered = BTreeMap::new();
+    while let Some(item) = history.next().transpose()? {
+        let Item::Entry(entry) = item else { continue };
+        if !is_in_time(&entry) && unanswered.is_empty() {
+            break;
+        }
+        match &entry.record {
+            Record::Step { run, step } => match (&**step, step.request()) {
+                (_, Some(request))
+                    if request.is_write()
+                        && request.key == change.key
+                        && request.kind.same_resource(&change.kind)
+                        && is_in_time(&entry) =>
+                {
+                    let link = WriteLink {
+                        journal: index,
+                        position: entry.position,
+                        time: entry.time,
+                        run: *run,
+                        request: request.to_string(),
+                        is_certain: false,
+                    };
+                    unanswered.insert(entry.position, (link, request.clone()));
+                }
+                (Step::Answer { call, answer }, _) => {
+                    unanswered.remove(call).into_iter().for_each(|write| judge(write, Some(answer)))
+                }
+                _ => {}
+            },
+            Record::RunEnded { run, .. } => {
+                unanswered
+                    .extract_if(.., |_, (link, _)| link.run == Some(*run))
+                    .for_each(|(_, write)| judge(write, None));
+            }
+            Record::Started(_) => std::mem::take(&mut unanswered).into_values().for_each(|write| judge(write, None)),
+            _ => {}
+        }
+        history.read_everything(!unanswered.is_empty());
+    }
+    unanswered.into_values().for_each(|write| judge(write, None));
+    Ok(best)
+}
+
+/// Nothing if the write did not make the change. Otherwise, whether that is certain.
+fn fit(
+    change: &ChangeLink,
+    all_fields: &[FieldChange],
+    request: &Request,
+    answer: Option<&Answer>,
+    sent: Timestamp,
+) -> Option<bool> {
+    let asked = if change.fields.is_empty() { all_fields } else { &change.fields };
+    let is_recent = change.old_seen.is_none_or(|seen| sent >= seen)
+        && (change.via == Via::Sync || change.time.duration_since(sent) <= LAG);
+    let response = match answer {
+        Some(Answer::Response(response)) if response.is_success() => response,
+        Some(Answer::Response(Response { status: ..500, .. })) => return None,
+        _ => return (is_recent && asks_for(change, asked, request)).then_some(false),
+    };
+    let answered = Parsed::new(response.body.as_bytes()).ok();
+    if change.event == Event::Removed {
+        let is_same = answered
+            .as_ref()
+            .map_or(response.body.contains(change.latest.uid()), |object| object.uid() == change.latest.uid());
+        let is_last_step =
+            request.verb == Verb::Delete && answered.as_ref().is_none_or(|object| !object.is_terminating());
+        return match is_last_step || answered.as_ref().is_some_and(Parsed::is_finalized) {
+            true => is_same.then_some(true),
+            false => (is_same && request.verb == Verb::Delete).then_some(false),
+        };
+    }
+    let answered = answered.filter(|object| object.uid() == change.latest.uid())?;
+    match &change.old {
+        None if response.status == 201 => (answered.version() == change.latest.version()
+            || change.fields.is_empty()
+            || asks_for(change, asked, request))
+        .then_some(true),
+        // A write that changed nothing may have been answered with someone else's version.
+        Some(_) if answered.version() == change.latest.version() => {
+            let is_removal = |field: &FieldChange| field.new.is_none() && is_in_reach(field, request);
+            (all_fields.is_empty() || asks_for(change, all_fields, request) || all_fields.iter().any(is_removal))
+                .then_some(true)
+        }
+        // The engine was not watching, and saw several changes as one.
+        old => {
+            let is_between = old.as_ref().is_none_or(|old| answered.version() > old.version())
+                && answered.version() <= change.latest.version();
+            (change.via == Via::Sync && is_between && !change.fields.is_empty() && asks_for(change, asked, request))
+                .then_some(false)
+        }
+    }
+}
+
+/// Whether a request's body has the new value of any of these fields.
+fn asks_for(change: &ChangeLink, fields: &[FieldChange], request: &Request) -> bool {
+    match request.verb {
+        Verb::Delete => {
+            return change.event == Event::Removed || fields.iter().any(|f| f.field == "metadata.deletionTimestamp");
+        }
+        _ if change.event == Event::Removed => {
+            return change.latest.is_terminating() && request.body.contains("finalizers");
+        }
+        _ => {}
+    }
+    let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
+    let sent = diff::leaves(&body);
+    let is_json_patch = request.verb == Verb::Patch(PatchKind::Json);
+    fields.iter().filter(|field| is_in_reach(field, request)).any(|field| {
+        // A merge may put a list's element at another index than the request had it.
+        let path = diff::without_indexes(&field.field);
+        let is_there = |sent_path: &str| is_json_patch || diff::without_indexes(sent_path) == path;
+        sent.iter()
+            .any(|(sent_path, value)| **value == *field.new.as_ref().unwrap_or(&Value::Null) && is_there(sent_path))
+    })
+}
+
+fn is_in_reach(field: &FieldChange, request: &Request) -> bool {
+    match &request.subresource {
+        Some(subresource) => diff::is_within(&field.field, subresource),
+        None => !diff::is_within(&field.field, "status") || request.body.contains(r#""status":"#),
+    }
+}
