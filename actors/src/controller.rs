@@ -51,9 +51,9 @@ pub enum Clusters {
     Local,
     /// One that joins under this name. Whatever depends on it waits for it.
     Named(Name),
-    /// Each that has joined, as they come and go.
+    /// Each that has joined, as they come and go. One whose name starts with `_` is only for those that name it.
     Joined,
-    /// The local one and each that has joined.
+    /// The local one and the [joined](Self::Joined) ones.
     All,
 }
 
@@ -63,8 +63,8 @@ impl Clusters {
         match self {
             Self::Local => cluster == LOCAL,
             Self::Named(name) => cluster == &**name,
-            Self::Joined => cluster != LOCAL,
-            Self::All => true,
+            Self::Joined => cluster != LOCAL && Self::All.includes(cluster),
+            Self::All => !cluster.starts_with('_'),
         }
     }
 

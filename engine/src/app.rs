@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use decklog_actors::{Connect, Setup, StartError};
 use decklog_store::{Kind, Name, Start, withhold};
@@ -11,6 +11,7 @@ use crate::{
     ClusterSecrets, Controller, Engine, Object, Options, Result, Watch,
     controller::{Declared, Draft, Plan, Shared, WatchDraft},
     decode::Decoder,
+    kubeconfig,
     services::Services,
 };
 
@@ -29,6 +30,9 @@ pub struct App {
     controllers: Vec<Draft>,
     added: Vec<Box<Rebuild>>,
     pub(crate) cluster_secrets: Option<ClusterSecrets>,
+    /// Other clusters, by their kubeconfig files.
+    clusters: BTreeMap<Name, PathBuf>,
+    unmet: Option<String>,
     caches: Vec<WatchDraft>,
     sensitive: Vec<Kind>,
     pub(crate) services: Services,
@@ -60,6 +64,8 @@ impl App {
             controllers,
             added,
             cluster_secrets,
+            clusters: BTreeMap::new(),
+            unmet: None,
             caches,
             sensitive,
             services,
@@ -94,6 +100,21 @@ impl App {
     /// [cluster namespace](Options::cluster_namespace). No handler runs until those that exist have joined.
     pub fn cluster_secrets(self, secrets: ClusterSecrets) -> Self {
         Self { cluster_secrets: Some(secrets), ..self }
+    }
+
+    /// Another cluster, which joins at the start by a kubeconfig file. The file is not read in replay, nor if the
+    /// [options](Options::cluster) or a scenario give a cluster of that name.
+    ///
+    /// Start the name with `_` to keep the cluster out of [`Clusters::Joined`](crate::Clusters::Joined).
+    pub fn cluster(mut self, name: &str, kubeconfig: impl Into<PathBuf>) -> Self {
+        self.clusters.insert(name.into(), kubeconfig.into());
+        self
+    }
+
+    /// Refuses to start if a check of the configuration has failed. Commands that start nothing, such as `crds`, work
+    /// all the same.
+    pub fn requires(self, check: Result<(), String>) -> Self {
+        Self { unmet: self.unmet.or(check.err()), ..self }
     }
 
     /// Adds the client of an outside system, in place of any of the same type.
@@ -146,7 +167,15 @@ impl App {
     /// Starts the engine on threads of its own, given a `kube::Config` or a [ready-made client](Connect::Client).
     ///
     /// It returns before the caches are synced; see [`Engine::ready`].
-    pub async fn start(self, connect: impl Into<Connect>, options: Options) -> Result<Engine, StartError> {
+    pub async fn start(self, connect: impl Into<Connect>, mut options: Options) -> Result<Engine, StartError> {
+        if let Some(problem) = self.unmet {
+            return Err(StartError::Misuse(problem));
+        }
+        for (name, path) in &self.clusters {
+            if options.clusters.iter().all(|(given, _)| given != name) {
+                options = options.cluster(name, kubeconfig::read(path, None).await?);
+            }
+        }
         let Options { host, state, retention, timeouts, namespaces, labels, clusters, cluster_namespace, connector } =
             options;
         let unrecordable =

@@ -64,11 +64,18 @@ impl Decoder {
     }
 }
 
+/// Most CRDs let `spec` be left out, and `#[derive(CustomResource)]` does not.
+fn with_empty_spec<T: DeserializeOwned>(json: &str) -> Option<T> {
+    let mut object: serde_json::Map<_, _> = serde_json::from_str(json).ok()?;
+    let was_absent = object.insert("spec".into(), serde_json::json!({})).is_none();
+    was_absent.then(|| serde_json::from_value(object.into()).ok())?
+}
+
 /// Decodes, or names the object and the field that does not fit.
 pub(crate) fn from_json<T: DeserializeOwned>(kind: &Kind, name: impl Display, json: &[u8]) -> Result<T> {
     let json = str::from_utf8(json).map_err(|error| format!("cannot decode {kind} {name}: {error}"))?;
     // Tracking the path slows decoding, so it is done only to explain a failure.
-    serde_json::from_str(json).or_else(|_| {
+    serde_json::from_str(json).or_else(|error| with_empty_spec(json).ok_or(error)).or_else(|_| {
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
             // serde quotes values, and its line and column would differ between a cache and a replay.
             let message = error.inner().to_string();

@@ -35,6 +35,7 @@ mod controller;
 mod decode;
 mod engine;
 mod error;
+mod kubeconfig;
 mod object;
 mod options;
 pub mod replay;

@@ -1,4 +1,5 @@
 //! Every handler style, on the embedded cluster and on a real server.
 
 mod reconcile;
+mod second_cluster;
 mod stage;

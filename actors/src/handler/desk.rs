@@ -108,10 +108,15 @@ impl Desk {
         }
     }
 
-    /// Runs every object again because another cluster has come or gone, unless each cluster is run on its own.
-    pub(crate) fn notice_cluster(&self, world: &World, cluster: &Name) {
+    /// Runs every object again because another cluster has come or gone. If each cluster is run on its own, then
+    /// only the objects of one that is back.
+    pub(crate) fn notice_cluster(&self, world: &World, cluster: &Name, is_back: bool) {
+        let trigger = Trigger::Cluster(cluster.clone());
         if self.spec.clusters.only().is_some() && &**cluster != LOCAL {
-            self.sweep(world, &Trigger::Cluster(cluster.clone()));
+            self.sweep(world, &trigger);
+        } else if is_back && self.spec.reconciles {
+            self.sweep_lane(&world.journal.view(), cluster, &trigger, world.host.now());
+            self.wake_if_busy();
         }
     }
 

@@ -75,14 +75,18 @@ impl Hub {
         self.noticed.retain(|id, _| self.feeds.contains_key(id));
         for (id, (feed, _)) in self.feeds.iter().filter(|((cluster, _), _)| &**cluster != LOCAL) {
             let now = feed.health.lock().availability.clone();
-            let before = self.noticed.insert(id.clone(), now.clone()).unwrap_or_default();
-            if now == Availability::Syncing || discriminant(&now) == discriminant(&before) {
+            if now == Availability::Syncing {
                 continue;
             }
+            let before = self.noticed.insert(id.clone(), now.clone());
+            if before.as_ref().is_some_and(|before| discriminant(before) == discriminant(&now)) {
+                continue;
+            }
+            let is_back = now == Availability::Ready && before.is_some();
             // A controller waits for the first sync of a cluster that it names, and then runs everything anyway.
-            let is_news = |source: &Source| source.clusters.only().is_none() || before != Availability::Syncing;
+            let is_news = |source: &Source| source.clusters.only().is_none() || before.is_some();
             for subscriber in feed.subscribers.borrow().iter().filter(|subscriber| is_news(&subscriber.source)) {
-                subscriber.desk.notice_cluster(&self.world, &id.0);
+                subscriber.desk.notice_cluster(&self.world, &id.0, is_back);
             }
         }
     }
@@ -90,7 +94,10 @@ impl Hub {
     fn connect(&mut self, connection: Connection, secret: Option<String>) {
         let name = connection.cluster.clone();
         self.feeds.retain(|(fed, _), _| *fed != name);
-        self.noticed.retain(|(fed, _), _| *fed != name);
+        self.noticed
+            .iter_mut()
+            .filter(|((fed, _), _)| *fed == name)
+            .for_each(|(_, seen)| *seen = Availability::Syncing);
         self.world.health.write().retain(|(fed, _), _| *fed != name);
         if self.world.connections.write().insert(name.clone(), connection).is_none() {
             self.world.journal.append(Record::Joined(name.clone()));
@@ -106,7 +113,7 @@ impl Hub {
         let desks = self.world.desks.read();
         let affected =
             desks.values().filter(|desk| desk.spec.sources.iter().any(|source| source.clusters.includes(cluster)));
-        affected.for_each(|desk| desk.notice_cluster(&self.world, cluster));
+        affected.for_each(|desk| desk.notice_cluster(&self.world, cluster, false));
     }
 
     fn check_is_not_registered(&self, cluster: &Name) -> Result<(), StartError> {

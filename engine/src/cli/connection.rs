@@ -4,7 +4,7 @@ use std::{env, path::PathBuf};
 
 use anyhow::Context;
 use clap::Args;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::KubeConfigOptions;
 
 #[derive(Args)]
 pub(super) struct ConnectionFlags {
@@ -18,11 +18,10 @@ pub(super) struct ConnectionFlags {
 
 impl ConnectionFlags {
     pub(super) async fn config(&self) -> anyhow::Result<kube::Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         if let Some(path) = &self.kubeconfig {
-            let read = async { kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-            return read.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()));
+            return Ok(crate::kubeconfig::read(path, self.context.clone()).await?);
         }
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         // Someone who asked for a certain cluster must not get whichever one the process happens to run in.
         if self.context.is_some() || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty()) {
             return kube::Config::from_kubeconfig(&options).await.context("cannot use the kubeconfig");

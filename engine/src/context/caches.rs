@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, ops::Deref, sync::Arc};
 
-use decklog_actors::{Source, newest};
+use decklog_actors::{Clusters, Source, newest};
 use decklog_store::{
     Availability, Cache, Form, Key, Kind, LOCAL, Object as Stored, Printable, Query, Select, Selector, State,
 };
@@ -62,9 +62,15 @@ impl Caches {
         Self { dynamic: Some(kind.clone()), ..self.clone() }
     }
 
-    /// The names of the clusters that have joined, in order. The local one is not among them.
+    /// The names of the clusters that have [joined](Clusters::Joined), in order. The local one is not among them.
     pub fn clusters(&self) -> Vec<String> {
-        self.state(|| Query::Clusters).joined().map(|name| name.to_string()).collect()
+        let state = self.state(|| Query::Clusters);
+        state.joined().filter(|name| Clusters::Joined.includes(name)).map(|name| name.to_string()).collect()
+    }
+
+    /// The name of the cluster that it reads. In a map function, that is the changed object's.
+    pub fn cluster_name(&self) -> &str {
+        self.home.cluster()
     }
 
     /// Whether `K` can be read in this cluster. In a joined cluster, every cache read fails unless it is

@@ -34,6 +34,7 @@ pub(crate) struct WatchDraft {
     form: Form,
     namespaces: Vec<String>,
     labels: Vec<String>,
+    follows_selector: Option<bool>,
     fields: Vec<String>,
     pub(crate) clusters: Option<Clusters>,
     pub(super) tests: Vec<Filter>,
@@ -71,7 +72,18 @@ impl<K: Object> Watch<K> {
     fn of(kind: Kind) -> Self {
         let form = if K::metadata_api() { Form::Metadata } else { Form::Lean };
         let (namespaces, labels, fields, clusters, tests, triggers, indexes) = Default::default();
-        Self::from_draft(WatchDraft { kind, form, namespaces, labels, fields, clusters, tests, triggers, indexes })
+        Self::from_draft(WatchDraft {
+            kind,
+            form,
+            namespaces,
+            labels,
+            follows_selector: None,
+            fields,
+            clusters,
+            tests,
+            triggers,
+            indexes,
+        })
     }
 
     pub(super) fn from_draft(draft: WatchDraft) -> Self {
@@ -87,6 +99,13 @@ impl<K: Object> Watch<K> {
     /// Only objects that match a label selector, such as `app=web,tier in (a,b)`.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
         self.draft.labels.push(selector.into());
+        self
+    }
+
+    /// Whether the [engine's own selector](crate::Options::labels) applies too. By default it applies to a controller's
+    /// own objects and to no others.
+    pub fn follows_selector(mut self, follows: bool) -> Self {
+        self.draft.follows_selector = Some(follows);
         self
     }
 
@@ -171,7 +190,7 @@ impl WatchDraft {
             return Err(misuse(problem));
         }
         let labels: Selector = self.labels.join(",").parse().map_err(|error| misuse(&error))?;
-        let labels = if is_own { labels.and(&start.labels) } else { labels };
+        let labels = if self.follows_selector.unwrap_or(is_own) { labels.and(&start.labels) } else { labels };
         let fields = self.fields.join(",").parse().map_err(|error| misuse(&error))?;
         let clusters = self.clusters.as_ref().unwrap_or(default);
 

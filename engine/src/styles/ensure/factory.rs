@@ -23,6 +23,7 @@ pub struct Factory<'a, K> {
     pub(super) pause_annotation: Option<String>,
     pub(super) recreates: bool,
     pub(super) creates: bool,
+    pub(super) updates: bool,
 }
 
 impl<'a, K: Object> Factory<'a, K> {
@@ -49,6 +50,7 @@ impl<'a, K: Object> Factory<'a, K> {
             pause_annotation: None,
             recreates: false,
             creates: true,
+            updates: true,
         }
     }
 
@@ -84,6 +86,15 @@ impl<'a, K: Object> Factory<'a, K> {
         })
     }
 
+    /// Sets these annotations, and keeps the others.
+    pub fn annotations(self, annotations: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        let annotations: Vec<_> = annotations.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        self.modify(move |object| {
+            object.meta_mut().annotations.get_or_insert_default().extend(annotations.clone());
+            Ok(())
+        })
+    }
+
     /// Adds the image pull secrets that a Pod, a ServiceAccount or a workload's Pod template lacks.
     pub fn image_pull_secrets(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let secrets: Vec<_> = names.into_iter().map(|name| json!({"name": name.into()})).collect();
@@ -112,6 +123,11 @@ impl<'a, K: Object> Factory<'a, K> {
     /// Leaves the object alone while this annotation on it is `true`.
     pub fn paused_by(self, annotation: impl Into<String>) -> Self {
         Self { pause_annotation: Some(annotation.into()), ..self }
+    }
+
+    /// Leaves an object that exists as it is.
+    pub fn create_only(self) -> Self {
+        Self { updates: false, ..self }
     }
 
     /// Where the object would be updated, deletes it and makes it as if there had been none.

@@ -21,7 +21,7 @@ pub enum Ensured<K> {
     Updated(K),
     /// It differed, and the factory [recreates](Factory::recreate).
     Recreated(K),
-    /// It was as desired.
+    /// It was as desired, or the factory [only creates](Factory::create_only).
     Unchanged(K),
     /// It has the [pause annotation](Factory::paused_by).
     Paused(K),
@@ -85,6 +85,9 @@ impl<K: Object> Factory<'_, K> {
             return decode(&target.write(Verb::Create, &fresh()?).await?).map(Ensured::Created);
         };
         let existing = decode(live)?;
+        if !self.updates {
+            return Ok(Ensured::Unchanged(existing));
+        }
         if self.pause_annotation.as_ref().is_some_and(|name| live["metadata"]["annotations"][name] == "true") {
             return Ok(Ensured::Paused(existing));
         }
