@@ -1,6 +1,8 @@
 //! The operators that are built into the `decklog` command.
 
+pub mod access_log;
 pub mod flat_network;
+pub mod kcp_publish;
 pub mod website;
 
 use std::collections::BTreeSet;
@@ -13,8 +15,12 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Operator {
+    /// Turns on Envoy access logs for workloads in other clusters
+    AccessLog,
     /// Gives Pods addresses on macvlan and ipvlan subnets
     FlatNetwork,
+    /// Publishes custom resources as APIs of a kcp workspace
+    KcpPublish,
     /// Serves Websites, as in the tutorial
     Website,
 }
@@ -27,12 +33,18 @@ pub struct Config {
     /// The operators, by name
     #[arg(value_name = "OPERATOR", required = true)]
     pub operators: Vec<Operator>,
+    /// The flags of `access-log`.
+    #[command(flatten)]
+    pub access_log: access_log::Flags,
+    /// The flags of `kcp-publish`.
+    #[command(flatten)]
+    pub kcp_publish: kcp_publish::Flags,
 }
 
 impl Config {
     /// One operator, with its flags at their defaults.
     pub fn of(operator: Operator) -> Self {
-        Self { operators: vec![operator] }
+        Self { operators: vec![operator], ..Self::default() }
     }
 }
 
@@ -42,7 +54,9 @@ pub fn app(config: Config) -> App {
     // Only `chaos` and `demo` may name none.
     let chosen = if config.operators.is_empty() { Operator::value_variants() } else { &config.operators };
     BTreeSet::from_iter(chosen).into_iter().fold(app, |app, operator| match operator {
+        Operator::AccessLog => access_log::install(app, &config.access_log),
         Operator::FlatNetwork => flat_network::install(app),
+        Operator::KcpPublish => kcp_publish::install(app, &config.kcp_publish),
         Operator::Website => website::install(app),
     })
 }

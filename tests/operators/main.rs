@@ -1,4 +1,6 @@
 //! The built-in operators: as the `decklog` command against a real API server, and in simulation.
 
+mod access_log;
 mod flat_network;
+mod kcp_publish;
 pub mod support;

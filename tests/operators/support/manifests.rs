@@ -56,6 +56,13 @@ pub async fn install_crds(server: &Server, crds: &[Value]) {
     }
 }
 
+/// Applies objects in order, with kubectl.
+pub async fn apply(server: &Server, objects: &[Value]) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, objects.iter().map(|object| format!("---\n{object}\n")).collect::<String>()).unwrap();
+    server.kubectl(&["apply", "-f", file.path().to_str().unwrap()]).await;
+}
+
 /// The documents of a YAML stream, less the empty ones.
 pub fn documents<T: DeserializeOwned>(yaml: &str) -> Vec<T> {
     serde_saphyr::from_multiple::<Option<T>>(yaml).unwrap().into_iter().flatten().collect()

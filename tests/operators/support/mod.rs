@@ -5,5 +5,5 @@ mod manifests;
 
 pub use self::{
     decklog::{Decklog, decklog, kubeconfig_for},
-    manifests::{Origin, documents, install_crds},
+    manifests::{Origin, apply, documents, install_crds},
 };

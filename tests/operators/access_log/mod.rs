@@ -1,0 +1,4 @@
+//! `access-log`.
+
+mod real;
+mod simulated;

@@ -1,0 +1,5 @@
+//! `kcp-publish`.
+
+mod real;
+mod simulated;
+mod together;
