@@ -22,9 +22,9 @@
 //! | `WATCH`, `WATCHMETA` | a watch that lasts one second, unless the query says otherwise |
 //! | `AWAIT` | a GET, until the real server's controllers have caught up and stay so |
 //!
-//! `$name` is a snippet from `scripts/snippets.txt`, or one of these, as each side has last seen it: `$ns`, `$list` (the
-//! version of a list), `$continue`, `$uid(name)`, `$version(name)`, `$first(name)` (its first version), `$ip(name)`,
-//! `$nodePort(name)` and `$owner(name)` (the fields of a reference to it).
+//! `$name` is a snippet from `scripts/snippets.txt`, or one of these, as each side has last seen it: `$ns`, `$list`
+//! (the version of a list), `$continue`, `$uid(name)`, `$version(name)`, `$first(name)` (its first version),
+//! `$ip(name)`, `$nodePort(name)` and `$owner(name)` (the fields of a reference to it).
 
 use std::sync::LazyLock;
 

@@ -1,6 +1,9 @@
 //! Everything that a cluster knows, and the one door through which it changes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -25,6 +28,9 @@ pub(crate) struct State {
     pub(crate) addresses: Addresses,
     /// Every version of each custom resource, by the name of its definition.
     pub(crate) custom: BTreeMap<String, Vec<Arc<Kind>>>,
+    /// The UIDs of new objects with defaults that a real server adds only on reading, such as a claim's phase. The
+    /// next write stores them, and so makes a new version even if it changes nothing.
+    pub(crate) unstored_defaults: BTreeSet<String>,
     clock: Box<dyn Fn() -> Timestamp + Send>,
 }
 
@@ -36,6 +42,7 @@ impl State {
             collector: Collector::default(),
             addresses: Addresses::default(),
             custom: BTreeMap::new(),
+            unstored_defaults: BTreeSet::new(),
             clock,
         };
         let kind = state.storage_kind(NAMESPACES);
@@ -102,6 +109,7 @@ impl State {
     pub(crate) fn change(&mut self, id: &Id, new: Option<&Arc<Object>>) {
         let old = self.store.put(id, new.cloned());
         let (old, new) = (old.as_deref(), new.map(Arc::as_ref));
+        self.unstored_defaults.remove(old.map_or("", Object::uid));
         match id.resource.as_str() {
             "services" => self.addresses.track(old, new),
             DEFINITIONS => self.redefine(&id.key, old, new),

@@ -212,6 +212,43 @@ fn what_is_not_modelled_is_refused_by_name() {
                 format!("{named} is not supported by the embedded cluster")
             );
         }
+
+        let mut hooked = definition(json!({"type": "integer"}));
+        hooked["spec"]["conversion"] = json!({"strategy": "Webhook"});
+        let refusal = send(&cluster, "POST", DEFINITIONS, hooked).await;
+        assert!(refusal["message"].text().starts_with("a conversion webhook is not supported"), "{refusal}");
+
+        let rule = "isURL(self)";
+        send(
+            &cluster,
+            "POST",
+            DEFINITIONS,
+            definition(json!({"type": "string", "x-kubernetes-validations": [{"rule": rule}]})),
+        )
+        .await;
+        let knot = json!({"apiVersion": "example.com/v1", "kind": "Knot", "metadata": {"name": "a"}, "size": "big"});
+        let refusal = send(&cluster, "POST", KNOTS, knot).await;
+        assert!(refusal["message"].text().contains(&format!("{rule:?} is not supported")), "{refusal}");
+    });
+}
+
+#[test]
+fn a_streamed_list_ends_with_a_marked_bookmark() {
+    simulate(async {
+        let cluster = Cluster::new(0);
+        add(&cluster, "a").await;
+        let mut plain = open(&cluster, "GET", &format!("{MAPS}?watch=true"), Value::Null).await;
+        let streaming = "&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+        let mut streamed = watch(&cluster, MAPS, 0, streaming).await;
+        add(&cluster, "b").await;
+
+        for name in ["a", "b"] {
+            assert_eq!(next(&mut plain).await.unwrap().at("object.metadata.name"), name);
+        }
+        assert_eq!(next(&mut streamed).await.unwrap().at("object.metadata.name"), "a");
+        let end = json!({"resourceVersion": "5", "annotations": {"k8s.io/initial-events-end": "true"}});
+        assert_eq!(*next(&mut streamed).await.unwrap().at("object.metadata"), end);
+        assert_eq!(next(&mut streamed).await.unwrap().at("object.metadata.name"), "b");
     });
 }
 

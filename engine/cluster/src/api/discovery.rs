@@ -139,7 +139,9 @@ fn aggregated(state: &State, group: &str) -> Value {
         let response = json!({"group": kind.group, "version": kind.version, "kind": kind.kind});
         let status = json!([{"subresource": "status", "responseKind": response, "verbs": STATUS_VERBS}]);
         let scope = if kind.cluster_scoped { "Cluster" } else { "Namespaced" };
-        let mut resource = json!({"resource": kind.plural, "singularResource": kind.singular, "responseKind": response, "scope": scope});
+        let mut resource = json!({
+            "resource": kind.plural, "singularResource": kind.singular, "responseKind": response, "scope": scope,
+        });
         resource.set("subresources", kind.status.then_some(status));
         describe(kind, resource)
     };

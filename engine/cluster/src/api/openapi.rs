@@ -62,10 +62,11 @@ fn document(state: &State, group: &str, version: &str) -> Result<Value> {
 
         let scope = if kind.cluster_scoped { "" } else { "/namespaces/{namespace}" };
         let parameter = |name| json!({"name": name, "in": "query", "schema": {"type": "string"}});
+        let content: Value = patches.iter().map(|style| (format!("application/{style}"), json!({}))).collect();
         let patch = json!({
             "x-kubernetes-group-version-kind": gvk,
             "parameters": (["dryRun", "fieldManager", "fieldValidation"].map(parameter)),
-            "requestBody": {"content": Value::from_iter(patches.iter().map(|it| (format!("application/{it}"), json!({}))))},
+            "requestBody": {"content": content},
         });
         paths.insert(format!("/{}{scope}/{}/{{name}}", root(kind), kind.plural), json!({"patch": patch}));
     }

@@ -1,16 +1,24 @@
 //! The columns and cells of Table output.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    sync::{Arc, LazyLock},
+};
 
 use jiff::Timestamp;
 use jsonpath_rust::JsonPath;
+use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::columns;
 use crate::{custom::Custom, json::Json, kind::Kind, object::Object};
 
 pub(super) fn columns(kind: &Kind) -> Vec<Value> {
-    let column = |name: &str, ty: &str, format: &str, priority: i64| json!({"name": name, "type": ty, "format": format, "description": "", "priority": priority});
+    let column = |name: &str, ty: &str, format: &str, priority: i64| {
+        json!({
+            "name": name, "type": ty, "format": format, "description": "", "priority": priority,
+        })
+    };
     let Some(custom) = &kind.custom else {
         let columns = kind.columns.iter().map(|entry| (heading(entry), entry.ends_with('*')));
         let format = |name| if name == "Name" { "name" } else { "" };
@@ -62,9 +70,9 @@ fn printer_columns(custom: &Custom) -> Cow<'_, [Value]> {
 
 /// Kubernetes allows any character in a step, with dots escaped. The standard wants such steps in brackets.
 fn to_rfc_9535(path: &str) -> String {
-    static STEP: std::sync::LazyLock<regex::Regex> =
-        std::sync::LazyLock::new(|| regex::Regex::new(r"\[[^\]]*\]|\.((?:\\\.|[^.\[*])+)").expect("a valid pattern"));
-    let bracket = |found: &regex::Captures| match found.get(1) {
+    static STEP: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\[[^\]]*\]|\.((?:\\\.|[^.\[*])+)").expect("a valid pattern"));
+    let bracket = |found: &Captures| match found.get(1) {
         Some(step) => format!("['{}']", step.as_str().replace(r"\.", ".")),
         None => found[0].to_owned(),
     };

@@ -10,6 +10,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 pub(super) fn of_type(name: &str) -> Option<fn(&mut Value)> {
     Some(match name {
         "apiextensions.CustomResourceDefinition" => definition,
+        "apiextensions.JSONSchemaProps" => drop_blank_keywords,
         "apps.DaemonSet" => |set| set["metadata"]["annotations"].or(super::prepare::TEMPLATE_GENERATION, "0"),
         "apps.DaemonSetUpdateStrategy" | "apps.DeploymentStrategy" => |strategy| {
             strategy.or("type", "RollingUpdate");
@@ -24,6 +25,12 @@ pub(super) fn of_type(name: &str) -> Option<fn(&mut Value)> {
             let meta = &mut namespace["metadata"];
             if let Some(name) = meta.get("name").cloned() {
                 meta["labels"]["kubernetes.io/metadata.name"] = name;
+            }
+        },
+        "core.NodeSpec" => |spec| {
+            spec.or("podCIDR", spec["podCIDRs"][0].clone());
+            if spec.at("podCIDRs")[0] != *spec.at("podCIDR") {
+                spec["podCIDRs"] = json!([spec["podCIDR"]]);
             }
         },
         "core.NodeStatus" => |status| status.or("allocatable", status["capacity"].clone()),
@@ -137,4 +144,28 @@ fn definition(definition: &mut Value) {
     let kind = names["kind"].text().to_owned();
     names.or("singular", kind.to_lowercase());
     names.or("listKind", kind + "List");
+}
+
+/// Go leaves these keywords out of a schema when they are blank.
+fn drop_blank_keywords(schema: &mut Value) {
+    const OMITTED: [&str; 9] = [
+        "description",
+        "enum",
+        "exclusiveMaximum",
+        "exclusiveMinimum",
+        "format",
+        "nullable",
+        "properties",
+        "required",
+        "uniqueItems",
+    ];
+    let Some(keywords) = schema.as_object_mut() else { return };
+    keywords.retain(|keyword, value| !(value.is_blank() && OMITTED.contains(&keyword.as_str())));
+    for (keyword, value) in keywords {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(drop_blank_keywords),
+            ("items" | "additionalProperties", schema) => drop_blank_keywords(schema),
+            _ => {}
+        }
+    }
 }

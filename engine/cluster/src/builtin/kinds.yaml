@@ -156,8 +156,8 @@
   categories: [all]
   status: true
   generation: true
-  immutable: [spec.selector, spec.template, spec.completions, spec.completionMode, spec.podFailurePolicy,
-    spec.backoffLimitPerIndex, spec.managedBy, spec.successPolicy]
+  immutable: [spec.selector, spec.completionMode, spec.podFailurePolicy, spec.backoffLimitPerIndex, spec.managedBy,
+    spec.successPolicy]
   podTemplate: spec.template
   selectable: [status.successful=status.succeeded|0]
   columns: [Name, Status, Completions, Duration, Age, Containers*, Images*, Selector*]
@@ -202,7 +202,12 @@
   createOnUpdate: true
   immutable: [roleRef]
   columns: *binding
-- {kind: Role, group: rbac.authorization.k8s.io, plural: roles, names: path-segment, createOnUpdate: true, columns: *plain}
+- kind: Role
+  group: rbac.authorization.k8s.io
+  plural: roles
+  names: path-segment
+  createOnUpdate: true
+  columns: *plain
 
 - kind: CustomResourceDefinition
   group: apiextensions.k8s.io

@@ -67,8 +67,8 @@ fn count_templates(new: &mut Value, old: Option<&Value>) {
 
 /// A Job finds its pods by its own UID.
 fn label_job(job: &mut Value) {
-    let (name, uid) = (job["metadata"]["name"].clone(), job["metadata"]["uid"].clone());
-    let inherits = job["metadata"]["labels"] == *job.at("spec.template.metadata.labels");
+    let (name, uid) = (job.at("metadata.name").clone(), job["metadata"]["uid"].clone());
+    let inherits = job["metadata"].get("labels") == Some(job.at("spec.template.metadata.labels"));
     let labels = &mut job["spec"]["template"]["metadata"]["labels"];
     for prefix in ["", "batch.kubernetes.io/"] {
         labels.or(&format!("{prefix}job-name"), name.clone());

@@ -22,6 +22,12 @@ pub(super) fn of_type(name: &str) -> Option<fn(&Value, Path, &mut Causes)> {
                 causes.required(format!("{path}.resources[storage]"));
             }
         },
+        "meta.LabelSelectorRequirement" => |term, path, causes| {
+            if let Some(reason) = term_fault(term) {
+                causes.add(reason, Path::Field(&path, "values"), "values go with the operators In and NotIn only");
+            }
+        },
+        "apps.Deployment" | "apps.ReplicaSet" | "apps.StatefulSet" => check_replica_counts,
         "apps.DeploymentStrategy" => |strategy, path, causes| {
             if strategy["type"] == "Recreate" && !strategy["rollingUpdate"].is_null() {
                 causes.forbidden(Path::Field(&path, "rollingUpdate"), "may not be specified when `type` is 'Recreate'");
@@ -72,12 +78,13 @@ pub(super) fn check(kind: &Kind, new: &Value, old: Option<&Value>, causes: &mut 
     match kind.resource.as_str() {
         "pods" => pod::check_update(spec, old_spec, causes),
         "nodes" => {
-            for field in changed().filter(|field| ["podCIDR", "providerID"].contains(&field.as_str())).take(1) {
-                if !old_spec[field].is_null() {
-                    causes.forbidden(format!("spec.{field}"), "node updates may only set this where it is empty");
+            for (field, called) in [("podCIDR", "podCIDRs"), ("providerID", "providerID")] {
+                if !old_spec[field].is_null() && spec[field] != old_spec[field] {
+                    causes.forbidden(format!("spec.{called}"), "node updates may only set this where it is empty");
                 }
             }
         }
+        "jobs.batch" => check_job_update(new, old, causes),
         "persistentvolumeclaims" => {
             let may_change = |field: &str| match field {
                 "volumeName" | "storageClassName" => old_spec[field].is_null(),
@@ -105,12 +112,49 @@ fn check_template(kind: &Kind, object: &Value, path: &str, causes: &mut Causes) 
     }
     if selector.is_null() {
         causes.required("spec.selector");
-    } else if selector.is_blank() {
-        causes.invalid("spec.selector", selector.clone(), "empty selector is invalid");
+    } else if selector.is_blank() || selector["matchExpressions"].list().iter().any(|it| term_fault(it).is_some()) {
+        causes.invalid("spec.selector", selector.clone(), "the selector is empty or malformed");
     }
     let labels = &template["metadata"]["labels"];
     if selector.is_null() || !selects(selector, labels) {
         causes.invalid("spec.template.metadata.labels", labels.clone(), "`selector` does not match template `labels`");
+    }
+}
+
+fn check_job_update(new: &Value, old: &Value, causes: &mut Causes) {
+    let spec = &new["spec"];
+    if spec["completionMode"] != "Indexed" || spec["completions"] != spec["parallelism"] {
+        causes.immutable("spec.completions", new, old);
+    }
+    // Until a suspended Job has started, a queue may still say where its pods are to run.
+    let mut allowed = old.clone();
+    if old["spec"]["suspend"] == true && old["status"]["startTime"].is_null() {
+        let template = &mut allowed["spec"]["template"];
+        template["metadata"] = spec["template"]["metadata"].clone();
+        for field in ["affinity", "nodeSelector", "schedulingGates", "tolerations"] {
+            template["spec"].set(field, spec["template"]["spec"][field].clone());
+        }
+    }
+    causes.immutable("spec.template", new, &allowed);
+}
+
+fn check_replica_counts(workload: &Value, _: Path, causes: &mut Causes) {
+    let status = &workload["status"];
+    for (part, whole) in
+        [("readyReplicas", "replicas"), ("updatedReplicas", "replicas"), ("availableReplicas", "readyReplicas")]
+    {
+        if status[part].int() > status[whole].int() {
+            causes.invalid(format!("status.{part}"), status[part].clone(), format!("cannot be greater than {whole}"));
+        }
+    }
+}
+
+/// What is wrong with the values of a term of a label selector, if anything.
+fn term_fault(term: &Value) -> Option<&'static str> {
+    match (matches!(term["operator"].text(), "In" | "NotIn"), term["values"].is_null()) {
+        (true, true) => Some("FieldValueRequired"),
+        (false, false) => Some("FieldValueForbidden"),
+        _ => None,
     }
 }
 

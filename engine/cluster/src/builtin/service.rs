@@ -144,6 +144,9 @@ fn check(spec: &Value, old: &Value, causes: &mut Causes) {
     if is_alias && spec["externalName"].is_null() {
         causes.required("spec.externalName");
     }
+    if has_node_ports(spec) && spec["clusterIP"] == "None" {
+        causes.invalid("spec.clusterIPs[0]", "None", "may not be set to 'None' for a Service with node ports");
+    }
     if ports.is_empty() && !is_alias && spec["clusterIP"] != "None" {
         causes.required("spec.ports");
     }

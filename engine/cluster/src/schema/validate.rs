@@ -135,7 +135,14 @@ impl Schema {
     /// Finds the faults of a decoded value. A part that equals its `old` self is let through, so that an object
     /// can still be updated after its schema has become stricter.
     pub(crate) fn validate(&self, value: &Value, old: &Value, path: Path, causes: &mut Causes) {
-        if value.is_null() && (self.nullable || self.go.is_some()) || !old.is_null() && value == old {
+        if value.is_null() && self.go.is_some() || !old.is_null() && value == old {
+            return;
+        }
+        if value.is_null() && self.nullable {
+            // The real server finds null in no enum, not even in one that lists it.
+            if self.checks.iter().any(|check| matches!(check, Check::Enum(_))) {
+                causes.add("FieldValueNotSupported", path, "Unsupported value: null");
+            }
             return;
         }
         if !self.ty.admits(value) {

@@ -79,8 +79,8 @@ impl Deletion {
             let found = object.meta(field).text();
             let Some(wanted) = self.preconditions[field].as_str().filter(|wanted| *wanted != found) else { continue };
             let message = format!(
-                "Operation cannot be fulfilled on {} {:?}: the {name} in the precondition ({wanted}) does not match the \
-                 {name} in record ({found}). The object might have been {guess}",
+                "Operation cannot be fulfilled on {} {:?}: the {name} in the precondition ({wanted}) does not match \
+                 the {name} in record ({found}). The object might have been {guess}",
                 qualified(&kind.kind, &kind.group),
                 object.name(),
             );

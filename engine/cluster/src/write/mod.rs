@@ -55,11 +55,11 @@ impl State {
         // A Node is the one kind that is created with its status.
         if kind.status && kind.resource != "nodes" {
             value.set("status", kind.blank["status"].clone());
-            if let Some(status) = value.get_mut("status") {
-                kind.schema.field_or_any("status").fill(status);
-            }
         }
         self.prepare(kind, &mut value, None, false)?;
+        let prepared = value.clone();
+        kind.schema.fill(&mut value);
+        let has_unstored_defaults = value != prepared;
 
         let meta = &value["metadata"];
         if !dry_run && meta["resourceVersion"].text().parse().is_ok_and(|version: u64| version > 0) {
@@ -71,11 +71,12 @@ impl State {
             return Err(Failure::new(409, "AlreadyExists", message).about(kind, holder.name()));
         }
         let value = kind.to_storage(value);
-        Ok(if dry_run {
-            Object::new(value, managers, kind.edition())
-        } else {
-            self.commit(&kind.storage, value, managers, kind.edition())
-        })
+        if dry_run {
+            return Ok(Object::new(value, managers, kind.edition()));
+        }
+        let object = self.commit(&kind.storage, value, managers, kind.edition());
+        self.unstored_defaults.extend(has_unstored_defaults.then(|| object.uid().to_owned()));
+        Ok(object)
     }
 
     /// Nothing is created in a namespace, or under a definition, that is absent or on its way out.
@@ -169,7 +170,10 @@ impl State {
         if stored.is_deleting() && !delete::is_held(kind, &value) {
             self.change(&Id::new(&kind.storage, stored.namespace(), stored.name()), None);
             Object::new(value, managers, kind.edition())
-        } else if value == stored.value && managers.same_as(&stored.managers) {
+        } else if value == stored.value
+            && managers.same_as(&stored.managers)
+            && !self.unstored_defaults.contains(stored.uid())
+        {
             stored.clone()
         } else {
             self.commit(&kind.storage, value, managers, kind.edition())
