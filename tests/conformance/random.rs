@@ -26,12 +26,15 @@ pub(crate) fn writes(seed: u64) -> Script {
     Script { title: format!("writes from seed {seed}."), steps }
 }
 
-/// Objects own each other at random and some are held by finalizers. One is deleted, and then all are let go.
+/// A random tree of owners, in which some objects have a finalizer or a second owner that stays. One is deleted, and
+/// then all are let go. No object loses two owners at once: the real collector's workers would race over it.
 pub(crate) fn owners(seed: u64) -> Script {
-    let (mut random, mut steps, mut held) = (Random(Rng::with_seed(seed)), Vec::new(), Vec::new());
+    let (mut random, mut steps, mut held) =
+        (Random(Rng::with_seed(seed)), vec!["POST cm/stays".to_owned()], Vec::new());
     for index in 0..6 {
-        let owners = (0..index).filter(|_| random.chance(35));
-        let owners: Vec<_> = owners.map(|owner| format!("{{$owner(m{owner}), blockOwnerDeletion: true}}")).collect();
+        let parent = (index > 0).then(|| format!("m{}", random.0.u8(..index)));
+        let owners = parent.into_iter().chain(random.chance(20).then(|| "stays".to_owned()));
+        let owners: Vec<_> = owners.map(|owner| format!("{{$owner({owner}), blockOwnerDeletion: true}}")).collect();
         let finalizers = if random.chance(25) { "a.test/hold" } else { "" };
         held.extend((!finalizers.is_empty()).then_some(index));
         steps.push(format!(
