@@ -4,7 +4,7 @@
 //! Each change queues the few objects that it may affect, and the queue is worked off before the request is answered.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -24,7 +24,7 @@ use crate::{
 pub(crate) struct Collector {
     /// The objects that name each UID as an owner.
     dependents: BTreeMap<String, BTreeSet<Id>>,
-    queue: VecDeque<Task>,
+    queue: Vec<Task>,
 }
 
 enum Task {
@@ -34,12 +34,12 @@ enum Task {
     Empty(Id),
 }
 
+/// How an owner has stopped keeping its dependents alive.
 #[derive(PartialEq)]
-enum Owner {
-    Present,
-    /// Waiting for its dependents to go first.
+enum Loss {
+    /// It waits for them to go first.
     Waiting,
-    Absent,
+    Gone,
 }
 
 impl State {
@@ -63,31 +63,42 @@ impl State {
         }
         let is_container = [NAMESPACES, DEFINITIONS].contains(&id.resource.as_str());
         if is_container && object.is_deleting() && !old.is_some_and(Object::is_deleting) {
-            self.collector.queue.push_back(Task::Empty(id.clone()));
+            self.collector.queue.push(Task::Empty(id.clone()));
         }
         self.collector.queue.extend(affected.into_iter().map(Task::Check));
     }
 
-    /// Works until there is nothing left to do.
+    /// Works until there is nothing left to do. The real collector has many workers, so the objects of one round all
+    /// look at their owners before any of them is touched.
     pub(crate) fn settle(&mut self) {
-        while let Some(task) = self.collector.queue.pop_front() {
-            match task {
-                Task::Check(id) => match self.store.get(&id).cloned() {
-                    Some(object) if object.is_deleting() => self.finalize(&id, &object),
-                    Some(object) => {
-                        self.establish(&id, &object);
-                        self.collect(&id, &object);
-                    }
-                    None => {}
-                },
-                Task::Empty(id) => {
-                    let contents: Vec<_> = self.contents(&id).collect();
-                    contents.iter().for_each(|id| self.discard(id, Some(Policy::Background)));
-                    if id.resource == NAMESPACES {
-                        self.report_remains(&id);
-                    }
+        while !self.collector.queue.is_empty() {
+            let round = std::mem::take(&mut self.collector.queue);
+            let losses: Vec<_> = round.iter().map(|(Task::Check(id) | Task::Empty(id))| self.lost_owners(id)).collect();
+            for (task, lost) in round.into_iter().zip(losses) {
+                match task {
+                    Task::Check(id) => self.check(&id, &lost),
+                    Task::Empty(id) => self.empty(&id),
                 }
             }
+        }
+    }
+
+    fn check(&mut self, id: &Id, lost: &BTreeMap<String, Loss>) {
+        match self.store.get(id).cloned() {
+            Some(object) if object.is_deleting() => self.finalize(id, &object),
+            Some(object) => {
+                self.establish(id, &object);
+                self.collect(id, &object, lost);
+            }
+            None => {}
+        }
+    }
+
+    fn empty(&mut self, id: &Id) {
+        let contents: Vec<_> = self.contents(id).collect();
+        contents.iter().for_each(|id| self.discard(id, Some(Policy::Background)));
+        if id.resource == NAMESPACES {
+            self.report_remains(id);
         }
     }
 
@@ -99,17 +110,17 @@ impl State {
     }
 
     /// Deletes an object that has lost all its owners, or drops the references to those that it has lost.
-    fn collect(&mut self, id: &Id, object: &Object) {
-        let owners: Vec<_> = object.owners().iter().map(|owner| (owner, self.find_owner(object, owner))).collect();
-        let kept: Vec<_> = owners.iter().filter(|(_, is)| *is == Owner::Present).map(|(it, _)| (*it).clone()).collect();
-        if kept.len() == owners.len() {
+    fn collect(&mut self, id: &Id, object: &Object, lost: &BTreeMap<String, Loss>) {
+        let kept: Vec<_> =
+            object.owners().iter().filter(|owner| !lost.contains_key(owner["uid"].text())).cloned().collect();
+        if kept.len() == object.owners().len() {
             return;
         }
         if !kept.is_empty() {
             return self.edit(id, false, |value| value["metadata"].set("ownerReferences", kept));
         }
         let dependents: Vec<_> = self.dependents(object).filter_map(|id| self.store.get(&id)).collect();
-        if dependents.is_empty() || owners.iter().all(|(_, is)| *is == Owner::Absent) {
+        if dependents.is_empty() || lost.values().all(|loss| *loss == Loss::Gone) {
             let has_policy = object.has_finalizer(ORPHAN) || object.has_finalizer(FOREGROUND);
             return self.discard(id, (!has_policy).then_some(Policy::Background));
         }
@@ -176,14 +187,19 @@ impl State {
         Some(Id::new(&kind.storage, namespace, owner["name"].text()))
     }
 
-    /// An owner that cannot be looked up counts as present.
-    fn find_owner(&self, dependent: &Object, owner: &Value) -> Owner {
-        let Some(id) = self.owner_id(dependent, owner) else { return Owner::Present };
-        match self.store.get(&id).filter(|found| owner["uid"] == found.uid()) {
-            Some(found) if found.is_deleting() && found.has_finalizer(FOREGROUND) => Owner::Waiting,
-            Some(_) => Owner::Present,
-            None => Owner::Absent,
-        }
+    /// By UID. An owner that cannot be looked up is not lost.
+    fn lost_owners(&self, id: &Id) -> BTreeMap<String, Loss> {
+        let Some(dependent) = self.store.get(id) else { return BTreeMap::new() };
+        let loss = |owner: &Value| {
+            let loss =
+                match self.store.get(&self.owner_id(dependent, owner)?).filter(|found| owner["uid"] == found.uid()) {
+                    Some(found) if found.is_deleting() && found.has_finalizer(FOREGROUND) => Loss::Waiting,
+                    Some(_) => return None,
+                    None => Loss::Gone,
+                };
+            Some((owner["uid"].text().to_owned(), loss))
+        };
+        dependent.owners().iter().filter_map(loss).collect()
     }
 
     fn discard(&mut self, id: &Id, policy: Option<Policy>) {
