@@ -42,6 +42,10 @@ impl Services {
             return Ok(model);
         }
         let name = type_name::<S>();
+        #[cfg(feature = "sim")]
+        if self.simulation.as_ref().is_some_and(|life| !life.builds_services()) {
+            return Err(format!("the journal has no answer to it, and the app's scenario has no model of {name}"));
+        }
         let lazy = self.lazy.get(&TypeId::of::<S>()).and_then(|lazy| lazy.downcast_ref::<Lazy<S>>());
         let lazy = lazy.ok_or_else(|| format!("the app has no service of type {name}; add it with `App::service`"))?;
         let built = lazy.built.get_or_try_init(|| (lazy.build)().map(|service| service.map(Arc::new))).await;

@@ -50,6 +50,11 @@ impl Kind {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// The version, such as `v1`.
+    pub fn version(&self) -> &str {
+        self.api_version().rsplit('/').next().unwrap_or_default()
+    }
+
     /// The name, such as `Deployment`.
     pub fn name(&self) -> &str {
         &self.0.name

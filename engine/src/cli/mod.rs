@@ -13,6 +13,8 @@ mod kinds;
 mod output;
 mod replay;
 mod run;
+#[cfg(feature = "sim")]
+mod simulate;
 
 use std::{io, process::ExitCode};
 
@@ -93,7 +95,7 @@ impl Conclusion {
 ///
 /// `C` is the app's configuration. Its fields are flags of `run`, and `replay` reads them back from the journal. An
 /// app with none takes `()`.
-pub fn main<C: Args + DeserializeOwned>(app: impl Fn(C) -> App) -> ExitCode {
+pub fn main<C: Args + DeserializeOwned>(app: impl Fn(C) -> App + Send + Sync + 'static) -> ExitCode {
     let command = Cli::<C>::parse().command;
     // A replayed handler would log all over again what it logged when live.
     let level =

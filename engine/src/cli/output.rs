@@ -2,14 +2,29 @@
 
 use std::{
     fmt::Display,
+    fs::File,
     io::{self, BufWriter, StdoutLock, Write},
+    path::Path,
 };
 
+use anyhow::Context;
 use decklog_store::Printable;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::Conclusion;
+
+/// Writes a private file, which is in place only once it is whole.
+pub(super) fn write_file<T>(
+    path: &Path,
+    write: impl FnOnce(BufWriter<File>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let failed = || format!("cannot write {}", path.display());
+    let file = tempfile::NamedTempFile::new_in(path.with_file_name(".")).with_context(failed)?;
+    let written = write(BufWriter::new(file.as_file().try_clone()?))?;
+    file.persist(path).with_context(failed)?;
+    Ok(written)
+}
 
 pub(super) struct Output(BufWriter<StdoutLock<'static>>);
 

@@ -27,12 +27,22 @@ pub(super) struct ReplayCommand {
     /// Take a field of requests and effect inputs, and all inside it, as equal; repeat it for more
     #[arg(long, value_name = "FIELD")]
     ignore: Vec<String>,
+    #[cfg(feature = "sim")]
+    #[command(flatten)]
+    simulation: super::simulate::SimulateFlags,
 }
 
 impl ReplayCommand {
-    pub(super) fn run<C: DeserializeOwned>(&self, app: impl Fn(C) -> App) -> anyhow::Result<Conclusion> {
+    pub(super) fn run<C: Args + DeserializeOwned>(
+        &self,
+        app: impl Fn(C) -> App + Send + Sync + 'static,
+    ) -> anyhow::Result<Conclusion> {
         let journals = self.source.journals()?;
         let filter = self.filter.filter(&journals)?;
+        #[cfg(feature = "sim")]
+        if self.simulation.simulate {
+            return self.simulation.run(&journals, filter, self.source.json, app);
+        }
         let mut output = Output::new();
         match filter.run {
             Some(run) if !self.source.json => {

@@ -53,6 +53,12 @@ impl Context {
         let unknown = |problem: String| EffectError::Unknown(format!("the effect {name} failed: {problem}"));
         let recorded = Call::Effect { name: name.into(), input: encode(&input).map_err(unknown)? };
         let perform = async {
+            #[cfg(feature = "sim")]
+            if let Some(answer) =
+                self.declared.shared.services.simulation.as_ref().and_then(|life| life.recorded_answer(&recorded))
+            {
+                return answer;
+            }
             let service = match self.declared.shared.services.get::<S>().await {
                 Ok(service) => service,
                 Err(problem) => return Answer::Lost(problem),

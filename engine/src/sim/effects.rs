@@ -19,6 +19,14 @@ impl Life {
         self.world.model()
     }
 
+    pub(crate) fn builds_services(&self) -> bool {
+        self.world.scenario.builds_services
+    }
+
+    pub(crate) fn recorded_answer(&self, call: &decklog_store::Call) -> Option<Answer> {
+        self.world.scenario.recorded.next(call)
+    }
+
     /// Carries out an effect whose error has the type `error_type`.
     pub(crate) async fn effect(&self, name: &str, error_type: &str, perform: impl Future<Output = Answer>) -> Answer {
         self.halt_if_over().await;

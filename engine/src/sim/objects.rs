@@ -93,7 +93,7 @@ impl Sim {
         kube::Client::new(tower::service_fn(send), "default")
     }
 
-    fn kind_of(&self, object: &Value) -> Result<Kind> {
+    pub(super) fn kind_of(&self, object: &Value) -> Result<Kind> {
         let (api_version, name) = object["apiVersion"]
             .as_str()
             .zip(object["kind"].as_str())

@@ -41,6 +41,9 @@ pub struct Scenario {
     pub(super) secrets: Vec<String>,
     pub(super) excluded: BTreeSet<Fault>,
     pub(super) allows_panics: bool,
+    /// Answers that effects get without being carried out.
+    pub(super) recorded: Arc<super::rehearsal::RecordedEffects>,
+    pub(super) builds_services: bool,
     pub(super) quiet: Duration,
     pub(super) patience: Duration,
 }
@@ -70,6 +73,8 @@ impl Scenario {
             secrets: Vec::new(),
             excluded: BTreeSet::new(),
             allows_panics: false,
+            recorded: Arc::default(),
+            builds_services: true,
             quiet: LONGEST_BACKOFF,
             patience: Duration::from_secs(3600),
         }

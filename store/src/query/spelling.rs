@@ -32,8 +32,7 @@ pub fn spells(spelling: &str, kind: &Kind, aliases: &[String]) -> bool {
     let short_names = SHORT_NAMES.iter().filter(|(_, plural)| *plural == kind.plural()).map(|(short, _)| *short);
     let mut names =
         [kind.plural(), kind.name()].into_iter().chain(short_names).chain(aliases.iter().map(String::as_str));
-    let version = kind.api_version().rsplit('/').next().unwrap_or_default();
-    let with_version = qualifier.strip_prefix(version).map(|group| group.trim_start_matches('.'));
+    let with_version = qualifier.strip_prefix(kind.version()).map(|group| group.trim_start_matches('.'));
     names.any(|known| known.eq_ignore_ascii_case(name))
         && (qualifier.is_empty() || qualifier == kind.group() || with_version == Some(kind.group()))
 }

@@ -10,11 +10,10 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::{Ending, Filter};
+use super::{Ending, Filter, writes::Unanswered};
 use crate::{
-    Answer, Entry, Error, Key, Kind, Name, Outcome, Position, Record, RunId, RunStart, State, Step, Trigger,
+    Entry, Error, Key, Kind, Name, Outcome, Record, RunId, RunStart, State, Trigger,
     journal::{Focus, Item},
-    object::Parsed,
     storage::Storage,
 };
 
@@ -87,6 +86,7 @@ pub fn stats(storage: Arc<dyn Storage>, filter: &Filter) -> Result<Stats, Error>
 struct Counter {
     stats: Stats,
     open: BTreeMap<RunId, OpenRun>,
+    unanswered: Unanswered,
     changes: Tally<(Kind, Key), String>,
     failures: Tally<(Name, Key), Row>,
     loops: Tally<(Name, Key), Loop>,
@@ -95,8 +95,6 @@ struct Counter {
 struct OpenRun {
     start: RunStart,
     time: Timestamp,
-    /// Each write's target and the version that the cache had of it.
-    writes: BTreeMap<Position, (Key, Option<String>)>,
     changed: Vec<Key>,
 }
 
@@ -123,6 +121,11 @@ impl Counter {
             None => drop(self.stats.bytes.insert(kind.into(), bytes as u64)),
         }
 
+        if let Some(write) = self.unanswered.read(&entry, state)
+            && let Some(run) = write.run.and_then(|run| self.open.get_mut(&run))
+        {
+            run.changed.push(write.request.key);
+        }
         let is_admitted = matches!(&entry.record, Record::RunStarted(start) if filter.admits_run(&entry, start));
         match (entry.record, cached) {
             (Record::Changed { object, .. } | Record::Removed { object, .. }, Some(kind))
@@ -134,13 +137,7 @@ impl Counter {
                 object.version().0.clone_into(last);
             }
             (Record::RunStarted(start), _) if is_admitted => {
-                self.open.insert(
-                    entry.position,
-                    OpenRun { start: *start, time: entry.time, writes: BTreeMap::new(), changed: Vec::new() },
-                );
-            }
-            (Record::Step { run: Some(run), step }, _) => {
-                self.open.get_mut(&run).into_iter().for_each(|run| run.take(entry.position, &step, state));
+                self.open.insert(entry.position, OpenRun { start: *start, time: entry.time, changed: Vec::new() });
             }
             (Record::RunEnded { run, outcome }, _) => {
                 self.open.remove(&run).into_iter().for_each(|open| self.end(run, open, &outcome, entry.time, filter));
@@ -209,25 +206,6 @@ impl Counter {
         let mut hot_loops = self.loops.top(|_, hot| hot.row);
         hot_loops.retain(|row| row.count >= HOT_ROUNDS);
         Stats { busiest, failing: self.failures.top(|_, row| row), hot_loops, ..self.stats }
-    }
-}
-
-impl OpenRun {
-    fn take(&mut self, position: Position, step: &Step, state: &State) {
-        if let Some(write) = step.request().filter(|request| request.is_write()) {
-            let caches =
-                state.caches_in(write.key.cluster()).filter(|cache| cache.scope().kind.same_resource(&write.kind));
-            let before = caches.flat_map(|cache| cache.get(&write.key)).map(|object| object.version()).max();
-            self.writes.insert(position, (write.key.clone(), before.map(|version| version.0.into())));
-        }
-        if let Step::Answer { call, answer: Answer::Response(response) } = step
-            && let Some((key, before)) = self.writes.remove(call).filter(|_| response.is_success())
-            && Parsed::new(response.body.as_bytes())
-                .ok()
-                .is_none_or(|after| before.as_deref() != Some(after.version().0))
-        {
-            self.changed.push(key);
-        }
     }
 }
 

@@ -34,7 +34,7 @@ impl<'a> Description<'a> {
         Some(content)
     }
 
-    fn summary(&self) -> (&'static str, String) {
+    pub(super) fn summary(&self) -> (&'static str, String) {
         let by_sync = |via: &Via| if *via == Via::Sync { ", found by a sync" } else { "" };
         match &self.entry.record {
             Record::Started(start) => ("started", format!("{} {}", start.app, start.version).trim_end().into()),

@@ -5,13 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
 use decklog_store::{Printable, query::export};
 
 use crate::cli::{
     Conclusion, Output,
     flags::{FilterFlags, Source},
+    output::write_file,
 };
 
 #[derive(Args)]
@@ -28,20 +29,14 @@ pub(in crate::cli) struct ExportCommand {
 
 impl ExportCommand {
     pub(super) fn run(&self) -> anyhow::Result<Conclusion> {
-        let mut journals = self.source.journals()?;
-        ensure!(journals.len() == 1, "an export holds one journal; export each replica's by itself");
-        let (filter, journal) = (self.filter.filter(&journals)?, journals.remove(0));
+        let journal = self.source.only_journal()?;
+        let filter = self.filter.filter(std::slice::from_ref(&journal))?;
         let is_piped = self.output == Path::new("-");
         let exported = if is_piped {
             ensure!(!io::stdout().is_terminal(), "an export is binary; redirect it, and use `kubectl exec` without -t");
             export(journal, &filter, Box::new(BufWriter::new(io::stdout())))?
         } else {
-            // Private, and in place only once it is whole.
-            let failed = || format!("cannot write {}", self.output.display());
-            let file = tempfile::NamedTempFile::new_in(self.output.with_file_name(".")).with_context(failed)?;
-            let exported = export(journal, &filter, Box::new(BufWriter::new(file.as_file().try_clone()?)))?;
-            file.persist(&self.output).with_context(failed)?;
-            exported
+            write_file(&self.output, |file| Ok(export(journal, &filter, Box::new(file))?))?
         };
         let summary =
             format!("exported {} records with {} runs to {}", exported.records, exported.runs, self.output.display());

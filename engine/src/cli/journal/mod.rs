@@ -2,8 +2,10 @@
 
 mod describe;
 mod export;
+mod import;
 mod log;
 mod objects;
+mod report;
 mod stats;
 mod verify;
 mod why;
@@ -29,6 +31,10 @@ pub(super) enum JournalCommand {
     Verify(Source),
     /// Copy a time range or some objects into one file that still replays
     Export(export::ExportCommand),
+    /// Make a journal from kubectl's output, a watch stream or manifests
+    Import(import::ImportCommand),
+    /// Write one offline page with a timeline of the runs
+    Report(report::ReportCommand),
 }
 
 impl JournalCommand {
@@ -41,6 +47,8 @@ impl JournalCommand {
             Self::Stats(command) => command.run(),
             Self::Verify(source) => verify::run(source),
             Self::Export(command) => command.run(),
+            Self::Import(command) => command.run(),
+            Self::Report(command) => command.run(),
         }
     }
 }

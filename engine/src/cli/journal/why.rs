@@ -6,7 +6,10 @@ use clap::Args;
 use decklog_store::{
     Position, Printable, Trigger,
     journal::Moment,
-    query::why::{ChangeLink, Event, Link, Origin, Question, RunLink, why},
+    query::{
+        Change, Event,
+        why::{Link, Origin, Question, RunLink, why},
+    },
 };
 use jiff::Timestamp;
 
@@ -89,7 +92,7 @@ struct Story<'a> {
 impl Story<'_> {
     fn tell(&mut self, link: &Link, previous: Option<&Link>) -> io::Result<()> {
         match link {
-            Link::Change(ChangeLink { journal, position, time, kind, key, event, fields, .. }) => {
+            Link::Change(Change { journal, position, time, kind, key, event, fields, .. }) => {
                 let happened = match event {
                     Event::Existed => "was already there",
                     Event::Created => "was created",

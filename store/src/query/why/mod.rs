@@ -6,12 +6,11 @@ mod write;
 
 use std::sync::Arc;
 
-pub use change::{ChangeLink, Event};
 pub use run::{Read, RunLink};
 use serde::Serialize;
 pub use write::WriteLink;
 
-use super::{Filter, QueryError, Target};
+use super::{Change, Event, Filter, QueryError, Target};
 use crate::{Error, Trigger, journal::Moment, storage::Storage};
 
 /// A chain is cut here. One this long is a loop.
@@ -33,7 +32,7 @@ pub struct Chain {
 #[serde(tag = "link", rename_all = "kebab-case")]
 pub enum Link {
     /// An object changed.
-    Change(ChangeLink),
+    Change(Change),
     /// A request made that change.
     Write(WriteLink),
     /// A run sent that request, or asked for the run before it in the chain.
@@ -79,7 +78,7 @@ pub fn why(journals: &[Arc<dyn Storage>], question: &Question) -> Result<Option<
     for (index, journal) in journals.iter().enumerate() {
         found.extend(change::last(journal, index, question)?);
     }
-    let Some(change) = found.into_iter().max_by(ChangeLink::compare) else { return Ok(None) };
+    let Some(change) = found.into_iter().max_by(Change::compare) else { return Ok(None) };
     let mut links = Vec::new();
     let mut next = Cause::Change(Box::new(change));
     while links.len() < MAX_LINKS {
@@ -93,7 +92,7 @@ pub fn why(journals: &[Arc<dyn Storage>], question: &Question) -> Result<Option<
 }
 
 enum Cause {
-    Change(Box<ChangeLink>),
+    Change(Box<Change>),
     Run(Box<RunLink>),
     Origin(Origin),
 }
@@ -104,7 +103,7 @@ impl From<Option<RunLink>> for Cause {
     }
 }
 
-fn explain_change(journals: &[Arc<dyn Storage>], change: ChangeLink, links: &mut Vec<Link>) -> Result<Cause, Error> {
+fn explain_change(journals: &[Arc<dyn Storage>], change: Change, links: &mut Vec<Link>) -> Result<Cause, Error> {
     let mut writes = Vec::new();
     for (index, journal) in journals.iter().enumerate() {
         writes.extend(write::behind(&change, journal, index)?);
@@ -149,8 +148,4 @@ fn explain_run(journal: &Arc<dyn Storage>, run: RunLink, links: &mut Vec<Link>) 
     };
     links.push(Link::Run(run));
     Ok(cause)
-}
-
-fn kind_name<S: serde::Serializer>(kind: &crate::Kind, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(kind.name())
 }

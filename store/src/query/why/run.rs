@@ -23,7 +23,7 @@ pub struct RunLink {
     /// Its controller.
     pub controller: Name,
     /// The kind of its object.
-    #[serde(serialize_with = "super::kind_name")]
+    #[serde(serialize_with = "crate::query::changes::kind_name")]
     pub kind: Kind,
     /// Its object.
     pub key: Key,

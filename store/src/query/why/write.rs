@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{ChangeLink, Event};
 use crate::{
     Answer, Entry, Error, PatchKind, Position, Record, Request, Response, RunId, Step, Verb, Via,
     diff::{self, FieldChange},
     journal::{Focus, History, Item, Moment},
     object::Parsed,
+    query::{Change, Event},
     storage::Storage,
 };
 
@@ -36,11 +36,7 @@ pub struct WriteLink {
 }
 
 /// The write in one journal that best accounts for a change.
-pub(super) fn behind(
-    change: &ChangeLink,
-    journal: &Arc<dyn Storage>,
-    index: usize,
-) -> Result<Option<WriteLink>, Error> {
+pub(super) fn behind(change: &Change, journal: &Arc<dyn Storage>, index: usize) -> Result<Option<WriteLink>, Error> {
     let from = change.old_seen.and_then(|seen| seen.checked_sub(LAG).ok());
     let mut history =
         History::open_near(journal.clone(), from.map_or(Moment::START, Moment::Time), Focus::on([change.key.name()]))?;
@@ -103,7 +99,7 @@ pub(super) fn behind(
 
 /// Nothing if the write did not make the change. Otherwise, whether that is certain.
 fn fit(
-    change: &ChangeLink,
+    change: &Change,
     all_fields: &[FieldChange],
     request: &Request,
     answer: Option<&Answer>,
@@ -152,7 +148,7 @@ fn fit(
 }
 
 /// Whether a request's body has the new value of any of these fields.
-fn asks_for(change: &ChangeLink, fields: &[FieldChange], request: &Request) -> bool {
+fn asks_for(change: &Change, fields: &[FieldChange], request: &Request) -> bool {
     match request.verb {
         Verb::Delete => {
             return change.event == Event::Removed || fields.iter().any(|f| f.field == "metadata.deletionTimestamp");
