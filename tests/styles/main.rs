@@ -1,5 +1,10 @@
 //! Every handler style, on the embedded cluster and on a real server.
 
+mod ensure;
+mod generating;
 mod reconcile;
 mod second_cluster;
+mod site;
 mod stage;
+mod status;
+mod strangers;

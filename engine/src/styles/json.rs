@@ -85,9 +85,11 @@ pub(super) fn patch(old: &Value, new: &Value) -> Value {
 /// list whose elements have no identity.
 pub(super) fn covers(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
-        (Value::Object(_), Value::Object(members)) => members.iter().all(|(name, wanted)| {
-            let is_whole = name == "selector" || name.ends_with("Selector");
-            if is_whole { live[name] == *wanted } else { covers(&live[name], wanted) }
+        (Value::Object(_), Value::Object(members)) => members.iter().all(|(name, wanted)| match &**name {
+            _ if name == "selector" || name.ends_with("Selector") => live[name] == *wanted,
+            // The server drops these when they are empty. Elsewhere `{}` may mean something, as in `emptyDir`.
+            "labels" | "annotations" | "data" | "binaryData" if wanted.as_object().is_some_and(Map::is_empty) => true,
+            _ => covers(&live[name], wanted),
         }),
         (Value::Array(live), Value::Array(wanted)) => {
             let fits = |(live, wanted)| if identity(wanted).is_some() { covers(live, wanted) } else { live == wanted };

@@ -2,8 +2,10 @@
 
 use decklog_store::{Key, Kind, Object as Stored, PatchKind, Request, Verb, withhold};
 use kube::core::DynamicObject;
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::json;
 use crate::{Context, Result};
 
 /// How often a write is tried against a fresh read before the run fails with the conflict.
@@ -19,6 +21,13 @@ pub(super) struct Target {
 impl Target {
     pub(super) fn new(cx: &Context, kind: &Kind, key: Key) -> Self {
         Self { cx: cx.cluster(key.cluster()).dynamic(kind), kind: kind.clone(), key }
+    }
+
+    /// An object as a write would give it: with its type, and without what the server adds.
+    pub(super) fn encode(&self, object: &impl Serialize) -> Result<Value> {
+        let mut object = json::without_nulls(json::unstored(serde_json::to_value(object)?));
+        (object["apiVersion"], object["kind"]) = (self.kind.api_version().into(), self.kind.name().into());
+        Ok(object)
     }
 
     pub(super) fn cached(&self) -> Result<Option<Value>> {

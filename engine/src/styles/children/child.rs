@@ -50,8 +50,7 @@ impl Child {
 
     fn new(cx: &Context, set: &Children, id: &SetId, target: Target, object: &Value) -> Result<Self> {
         let (owner, Target { kind, key, .. }) = (cx.owner()?.1, &target);
-        let mut wanted = json::without_nulls(json::unstored(object.clone()));
-        (wanted["apiVersion"], wanted["kind"]) = (kind.api_version().into(), kind.name().into());
+        let mut wanted = target.encode(object)?;
         wanted["status"] = Value::Null;
         if (kind.api_version(), kind.name()) == ("v1", "Secret") {
             fold_string_data(&mut wanted);

@@ -39,6 +39,8 @@ impl<'a, K: Object> Factory<'a, K> {
     }
 
     /// A factory that is given the existing object, if there is one. It suits types that have no default.
+    ///
+    /// If it returns `None` for the finalizers or the owner references, the existing ones stay.
     pub fn from_existing(
         name: impl Locate + Send + Sync + 'a,
         make: impl Fn(Option<K>) -> Result<K> + Send + Sync + 'a,
@@ -137,15 +139,18 @@ impl<'a, K: Object> Factory<'a, K> {
 
     /// The desired object, under the factory's name whatever the function called it.
     pub(super) fn produce(&self, existing: Option<K>, target: &Target) -> Result<Value> {
+        let before = existing.as_ref().map(|existing| existing.meta().clone()).unwrap_or_default();
         let mut object = (self.make)(existing)?;
+        // A function that builds its object afresh does not mean to undo what other controllers rely on.
+        let metadata = object.meta_mut();
+        metadata.finalizers = metadata.finalizers.take().or(before.finalizers);
+        metadata.owner_references = metadata.owner_references.take().or(before.owner_references);
         self.modifiers.iter().try_for_each(|modify| modify(&mut object, target))?;
         let Target { kind, key, .. } = target;
         let metadata = object.meta_mut();
         metadata.name = Some(key.name().into());
         metadata.namespace = kind.is_namespaced().then(|| key.namespace().into());
-        let mut object = serde_json::to_value(object)?;
-        (object["apiVersion"], object["kind"]) = (kind.api_version().into(), kind.name().into());
-        Ok(object)
+        target.encode(&object)
     }
 
     fn with(mut self, modifier: impl Fn(&mut K, &Target) -> Result<()> + Send + Sync + 'a) -> Self {

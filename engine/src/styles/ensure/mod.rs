@@ -77,12 +77,11 @@ impl<K: Object> Factory<'_, K> {
     /// Every write here fails with a conflict unless `live` is what the server has.
     async fn ensure_over(&self, live: Option<&Value>, target: &Target) -> Result<Ensured<K>> {
         let decode = |object: &Value| from_json::<K>(&target.kind, &target.key, object.to_string().as_bytes());
-        let fresh = || self.produce(None, target).map(|object| json::without_nulls(json::unstored(object)));
         let Some(live) = live else {
             if !self.creates {
                 return Ok(Ensured::Absent);
             }
-            return decode(&target.write(Verb::Create, &fresh()?).await?).map(Ensured::Created);
+            return decode(&target.write(Verb::Create, &self.produce(None, target)?).await?).map(Ensured::Created);
         };
         let existing = decode(live)?;
         if !self.updates {
@@ -91,8 +90,8 @@ impl<K: Object> Factory<'_, K> {
         if self.pause_annotation.as_ref().is_some_and(|name| live["metadata"]["annotations"][name] == "true") {
             return Ok(Ensured::Paused(existing));
         }
-        let old = json::unstored(serde_json::to_value(&existing)?);
-        let new = json::unstored(self.produce(Some(decode(live)?), target)?);
+        let old = target.encode(&existing)?;
+        let new = self.produce(Some(decode(live)?), target)?;
         if !target.differs(&old, &new, Value::eq) {
             return Ok(Ensured::Unchanged(existing));
         }
@@ -109,7 +108,7 @@ impl<K: Object> Factory<'_, K> {
         if !self.recreates {
             return decode(&target.write(Verb::Replace, &desired).await?).map(Ensured::Updated);
         }
-        let fresh = fresh()?;
+        let fresh = self.produce(None, target)?;
         target.check_creatable(&fresh).await?;
         target.delete(live).await?;
         let made = if target.cx.is_dry_run() { fresh } else { target.write(Verb::Create, &fresh).await? };
