@@ -1,9 +1,11 @@
 //! Every handler style, on the embedded cluster and on a real server.
 
 mod ensure;
+mod fights;
 mod generating;
 mod reconcile;
 mod second_cluster;
+mod set_chaos;
 mod site;
 mod stage;
 mod status;
