@@ -52,11 +52,12 @@ async fn a_fight_over_a_child_is_slowed_and_reported_once(stage: Stage) {
     let (sites, engine) = (stage.sites().await, stage.start(generating::app()).await);
     sites.produce("", &[map("contested", json!({"v": "ours"}))]).await;
 
-    let mut events = stage.api::<ConfigMap>().watch(&Default::default(), "0").await.unwrap().boxed();
+    let began = stage.put("contested", json!({"data": {"v": "theirs"}})).await.metadata.resource_version.unwrap();
+    let mut events = stage.api::<ConfigMap>().watch(&Default::default(), &began).await.unwrap().boxed();
     let rival = async {
         while let Some(event) = events.try_next().await.unwrap() {
             assert!(!matches!(event, WatchEvent::Error(_)), "{event:?}");
-            if matches!(event, WatchEvent::Added(map) | WatchEvent::Modified(map) if value(&map) == "ours") {
+            if matches!(event, WatchEvent::Modified(map) if value(&map) == "ours") {
                 stage.put("contested", json!({"data": {"v": "theirs"}})).await;
             }
         }
@@ -75,7 +76,7 @@ async fn a_fight_over_a_child_is_slowed_and_reported_once(stage: Stage) {
     assert_eq!(warnings(), 1);
 }
 
-/// The engine's writes in a fight of ten virtual minutes, which must end as soon as the rival gives up.
+/// Counts the engine's writes in a fight of ten virtual minutes.
 fn assert_slowed(
     app: fn() -> App,
     written: &'static str,

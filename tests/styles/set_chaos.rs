@@ -220,3 +220,55 @@ fn a_set_can_span_clusters() {
     }
     survives(Scenario::new("spanning", app, script).cluster("east").cluster("west"));
 }
+
+#[test]
+fn a_cluster_that_lacks_a_kind_of_child_holds_up_nothing() {
+    fn app() -> App {
+        let absent = decklog::Kind::namespaced("absent.example.com/v1", "Absent", "absents");
+        let controller = Controller::<Site>::new("sites")
+            .watch(Watch::<ConfigMap>::new().clusters(Clusters::Joined).triggers_owner())
+            .watch(Watch::dynamic(absent.clone()).clusters(Clusters::Joined).triggers_owner())
+            .writes::<ConfigMap>()
+            .access(absent, decklog::Access::Write);
+        App::new("styles", &()).crd::<Site>().controller(controller.reconcile(async |_, cx| {
+            let mut children = Children::new();
+            children.add_in("east", &ConfigMap { metadata: cx.child("x"), ..Default::default() });
+            cx.apply_children(&children).await.map(|_| decklog::Action::done())
+        }))
+    }
+    async fn script(sim: &Sim) -> Result<()> {
+        put_site(sim, "a", json!({})).await?;
+        sim.settle().await;
+        assert_names(&sim.cluster("east"), ["x"]);
+        remove_site(sim, "a").await?;
+        assert_names(&sim.cluster("east"), []);
+        Ok(())
+    }
+    Scenario::new("lacking", app, script).cluster("east").test();
+}
+
+#[test]
+fn the_finalizer_of_a_set_hides_no_deletion_from_a_reconciler() {
+    fn app() -> App {
+        let controller = generating::controller().when(decklog::Predicate::generation_changed());
+        App::new("styles", &()).crd::<Site>().controller(controller.reconcile(async |site, cx| {
+            if site.metadata.deletion_timestamp.is_some() {
+                let release = kube::api::Patch::Merge(json!({"metadata": {"finalizers": null}}));
+                cx.patch::<Site>(cx.key(), release).await?;
+            }
+            let child = ConfigMap { metadata: cx.child("x"), ..Default::default() };
+            cx.apply_children(&Children::new().without_owner_references().with(&child)).await?;
+            Ok(decklog::Action::done())
+        }))
+    }
+    async fn script(sim: &Sim) -> Result<()> {
+        put_site(sim, "a", json!({})).await?;
+        sim.settle().await;
+        let finalizers = ["children.decklog.dev/sites", "example.com/by-hand"];
+        sim.patch::<Site>("a", json!({"metadata": {"finalizers": finalizers}})).await?;
+        remove_site(sim, "a").await?;
+        assert_names(sim, []);
+        Ok(())
+    }
+    Scenario::new("by-hand", app, script).test();
+}

@@ -54,6 +54,13 @@ async fn a_stranger_is_adopted_only_when_asked(stage: Stage) {
         "controlled by ConfigMap x",
     );
     assert_eq!(maps.get("z").await, controlled);
+
+    let mut lent = map("lent", json!({}));
+    lent["metadata"]["ownerReferences"] = json!([boss]);
+    for value in ["1", "2"] {
+        lent["data"]["a"] = value.into();
+        assert_says(&sites.outcome("b", spec("loose", &[lent.clone()])).await, "True", "Reconciled", "");
+    }
     engine.shutdown().await;
     stage.assert_replays(app);
 }

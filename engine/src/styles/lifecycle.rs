@@ -101,7 +101,14 @@ impl Lifecycle {
         let is_deletion = matches!(input.delivery, Some(Delivery::Deleted(_)));
         match input.object.clone().filter(|object| self.finalizes(object) && !is_deletion) {
             Some(object) if !object.is_terminating() => input.object = self.hold(object, &cx).await?,
-            Some(object) if input.delivery.is_none() => return self.finalize(object, input, cx).await,
+            Some(object) if input.delivery.is_none() => {
+                let action = self.finalize(object.clone(), input.clone(), cx.clone()).await?;
+                if !self.finalizers.is_empty() {
+                    return Ok(action);
+                }
+                // Only a child set held the object, and that does not hide its deletion from the main handler.
+                input.object = cx.current(&object);
+            }
             _ => {}
         }
         // An event may be about an object that is gone, or has a successor.

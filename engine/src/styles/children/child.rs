@@ -146,7 +146,10 @@ impl Child {
         let (Target { kind, key, .. }, metadata) = (&self.target, &live["metadata"]);
         let ((owner_kind, owner), label) = (self.home.owner()?, &metadata["labels"][OWNER_LABEL]);
         let mut references = metadata["ownerReferences"].as_array().into_iter().flatten();
-        let controller = references.find(|reference| reference["controller"] == true);
+        // The handler may give a child another controller than its owner.
+        let given = self.wanted["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
+        let is_given = |other: &Value| other["uid"] != owner.uid() && given.iter().any(|it| it["uid"] == other["uid"]);
+        let controller = references.find(|reference| reference["controller"] == true && !is_given(reference));
         let is_namesake = |other: &Value| other["kind"] == owner_kind.name() && other["name"] == owner.key().name();
         let refusal = match (mark, controller) {
             (Some(Mark { set: other, .. }), _) if *other != self.mark.set => {

@@ -17,7 +17,7 @@ use super::{
     record::{self, Place, Places},
 };
 use crate::{
-    Action, Context, EventType, Result,
+    Action, Availability, Context, EventType, Result,
     controller::Handler,
     styles::untyped::{ATTEMPTS, Target, is_terminating},
 };
@@ -79,8 +79,11 @@ pub(super) async fn prune(
         Ok(found) => members.extend(found.into_iter().map(|member| (name(&member.target), member))),
         Err(error) => tally.errors.push(error),
     };
-    cx.owned_kinds(cluster).into_iter().for_each(|kind| take(cached(&cx.cluster(cluster), kind)));
-    for place in places.iter().filter(|place| place.cluster == cluster) {
+    let cached: Vec<_> = cx.owned_kinds(cluster).into_iter().map(|kind| cached(&cx.cluster(cluster), kind)).collect();
+    // Waiting for a cluster that is known to be in trouble would hold up the owner's work in the others.
+    let answers = cached.is_empty() || cached.iter().any(Result::is_ok);
+    cached.into_iter().for_each(&mut take);
+    for place in places.iter().filter(|place| answers && place.cluster == cluster) {
         let found = list(cx, place).await;
         listed.extend(found.is_ok().then(|| place.clone()));
         take(found);
@@ -102,8 +105,12 @@ fn has_left(cx: &Context, cluster: &str) -> bool {
 }
 
 fn cached(cx: &Context, kind: &Kind) -> Result<Vec<Member>> {
-    let found = cx.dynamic(kind).index::<PartialObjectMeta>(OWNER_LABEL, cx.owner()?.1.uid())?;
-    found.iter().map(|object| Member::new(cx, kind, object)).collect()
+    let cx = cx.dynamic(kind);
+    match cx.index::<PartialObjectMeta>(OWNER_LABEL, cx.owner()?.1.uid()) {
+        Ok(found) => found.iter().map(|object| Member::new(&cx, kind, object)).collect(),
+        Err(_) if cx.availability::<PartialObjectMeta>()? == Availability::LacksKind => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
 }
 
 async fn list(home: &Context, place: &Place) -> Result<Vec<Member>> {
