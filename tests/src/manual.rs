@@ -8,5 +8,8 @@ macro_rules! pages {
 }
 
 pages! {
+    ensure: "styles/ensure.md",
+    generating: "styles/generating.md",
+    status: "styles/status.md",
     reconcile: "styles/reconcile.md",
 }
