@@ -122,7 +122,11 @@ async fn a_lagging_cache_neither_adopts_nor_deletes_a_stranger() {
     let engine = app.start(proxy.config(), Options::new().namespace(&stage.namespace)).await.unwrap();
     sites.produce("", &[map("old", json!({}))]).await;
     let watches = || Match::watches().resource("configmaps");
-    eventually("the watch is open", async || Ok(anyhow::ensure!(proxy.open_watches(watches()) == 1))).await;
+    eventually("the watch is open", async || {
+        anyhow::ensure!(proxy.open_watches(watches()) == 1);
+        Ok(())
+    })
+    .await;
     let _silence = proxy.on_open_watches(watches(), Fault::Silence).await;
 
     maps.delete("old").await;
