@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    cases::{CASES, Case, Input},
+    cases::{CASES, Case, Input, simulation},
     contenders::{CONTENDERS, Job},
     pods::Pods,
     report::Row,
@@ -66,8 +66,9 @@ fn main() -> Result<()> {
         return contenders::contend(job);
     }
     let cases: Vec<_> = CASES.iter().filter(|case| case.name.contains(&args.case)).collect();
-    let names: Vec<_> = CASES.iter().map(|case| case.name).collect();
-    ensure!(!cases.is_empty(), "no case matches {:?}; there are {}", args.case, names.join(", "));
+    let simulates = simulation::NAME.contains(&args.case);
+    let names: Vec<_> = CASES.iter().map(|case| case.name).chain([simulation::NAME]).collect();
+    ensure!(simulates || !cases.is_empty(), "no case matches {:?}; there are {}", args.case, names.join(", "));
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build, so its figures mean nothing. Use --release.");
     }
@@ -77,6 +78,9 @@ fn main() -> Result<()> {
     let mut rows = Vec::new();
     for case in cases {
         rows.extend(measure(case, &input, repeats)?);
+    }
+    if simulates {
+        rows.push(simulation::measure(rounds, repeats)?);
     }
     if args.json {
         rows.iter().for_each(|row| println!("{}", row.to_json()));

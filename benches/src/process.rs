@@ -66,13 +66,8 @@ impl Process {
         bail!("the contender never became idle")
     }
 
-    /// User and system time, over all threads.
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
-        let stat = self.read("stat")?;
-        // The second field is the program's name in brackets, and these are the 14th and 15th.
-        let (_, fields) = stat.rsplit_once(')').context("a process's stat has no name")?;
-        let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
-        Ok(TICK * ticks)
+        cpu_time(&self.child.id().to_string())
     }
 
     pub(crate) fn resident_mib(&self) -> Result<f64> {
@@ -102,6 +97,15 @@ impl Process {
     fn path(&self, file: &str) -> String {
         format!("/proc/{}/{file}", self.child.id())
     }
+}
+
+/// User and system time, over all threads, of a process ID or `self`.
+pub(crate) fn cpu_time(process: &str) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).context("the benchmarks need Linux")?;
+    // The second field is the program's name in brackets, and these are the 14th and 15th.
+    let (_, fields) = stat.rsplit_once(')').context("a process's stat has no name")?;
+    let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
+    Ok(TICK * ticks)
 }
 
 impl Drop for Process {

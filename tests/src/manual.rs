@@ -11,5 +11,6 @@ pages! {
     ensure: "styles/ensure.md",
     generating: "styles/generating.md",
     status: "styles/status.md",
+    testing: "testing.md",
     reconcile: "styles/reconcile.md",
 }

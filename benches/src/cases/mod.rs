@@ -2,6 +2,7 @@
 
 mod events;
 mod memory;
+pub(crate) mod simulation;
 
 use std::sync::Arc;
 

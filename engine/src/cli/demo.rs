@@ -62,10 +62,10 @@ impl DemoFlags {
 
 fn tell(Happening { time, actor, step, changed }: &Happening) -> Option<String> {
     let (who, what) = match (actor, step.as_str()) {
-        (Actor::Engine, "start") => ("engine", "STARTS and confirms its caches"),
-        (Actor::Engine, "crash") => ("engine", "IS KILLED before it hears the answer"),
+        (Actor::Process, "start") => ("engine", "STARTS and confirms its caches"),
+        (Actor::Process, "crash") => ("engine", "IS KILLED before it hears the answer"),
         _ if !changed => return None,
-        (Actor::Engine, step) => ("engine", step),
+        (Actor::Engine | Actor::Process, step) => ("engine", step),
         (Actor::User, step) => ("user", step),
         (Actor::StandIn(name), step) => (*name, step),
     };

@@ -12,6 +12,8 @@
 
 mod difference;
 mod groups;
+#[cfg(feature = "sim")]
+mod inline;
 mod report;
 mod run;
 mod tape;
@@ -39,6 +41,8 @@ pub use decklog_store::{
 };
 pub use difference::Difference;
 pub use groups::Group;
+#[cfg(feature = "sim")]
+pub(crate) use inline::Inline;
 use parking_lot::Mutex;
 pub use report::{RunReport, Summary, Verdict};
 use serde::de::DeserializeOwned;

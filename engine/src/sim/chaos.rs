@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::{
     Failure, Fault, Injection, Report, Scenario, Trial,
-    injector::{Lottery, Plan, RESTART, mix},
+    injector::{Lottery, Plan, crash_at, mix},
     rest::{self, Generated},
     world::Seeds,
 };
@@ -56,11 +56,12 @@ impl Scenario {
     /// Crashes once before and once after each write and effect in turn, with the state directory and without.
     pub fn crash_at_every_step(&self) -> Report {
         let baseline = on_large_stack(|| Baseline::new(self, 0));
-        let loss = Injection { fault: Fault::LostState, step: RESTART.into(), occurrence: 1 };
+        let loss =
+            |crash: &Injection| Injection { fault: Fault::LostState, step: crash_at(&crash.step), occurrence: 1 };
         let crashes = baseline.trial.crash_points.iter();
         let mut plans: Vec<_> = crashes.clone().map(|crash| vec![crash.clone()]).collect();
         if !self.excluded.contains(&Fault::LostState) {
-            plans.extend(crashes.map(|crash| vec![crash.clone(), loss.clone()]));
+            plans.extend(crashes.map(|crash| vec![crash.clone(), loss(crash)]));
         }
         let report = Report::new(self, plans.iter().flatten().map(|injection| injection.fault));
         baseline.sweep(report, plans.into_iter().map(|faults| (0, Plan::Exactly(faults))))
@@ -132,16 +133,25 @@ impl<'a> Baseline<'a> {
     fn shrink(&self, seed: u64, mut trial: Trial) -> Trial {
         let check = |trial: &Trial| trial.problem.as_ref().map(|problem| problem.check.clone());
         loop {
-            let faults = &trial.faults;
-            let alone = faults.iter().filter(|_| faults.len() > 2).map(|fault| vec![fault.clone()]);
-            let without = (0..faults.len()).rev().map(|index| [&faults[..index], &faults[index + 1..]].concat());
-            let mut smaller = alone.chain(without).map(|faults| self.judge(seed, Plan::Exactly(faults)));
+            let mut smaller = fewer(trial.faults.clone()).map(|faults| self.judge(seed, Plan::Exactly(faults)));
             match smaller.find(|smaller| check(smaller) == check(&trial)) {
                 Some(smaller) => trial = smaller,
                 None => return trial,
             }
         }
     }
+}
+
+/// All but one of the faults, and then each alone and each pair, since one fault may only have moved another's step.
+fn fewer(faults: Vec<Injection>) -> impl Iterator<Item = Vec<Injection>> {
+    let count = faults.len();
+    let but_one = (0..count).rev().map(|index| [&faults[..index], &faults[index + 1..]].concat());
+    let alone = faults.iter().map(|fault| vec![fault.clone()]);
+    let pairs = (0..count).flat_map(|last| (0..last).map(move |first| [first, last]));
+    let few =
+        alone.chain(pairs.map(|pair| pair.map(|index| faults[index].clone()).into())).filter(|few| few.len() < count);
+    let at_first = |few: &[Injection]| few.iter().map(|it| Injection { occurrence: 1, ..it.clone() }).collect();
+    but_one.chain(few.flat_map(|few| [at_first(&few), few])).collect::<Vec<_>>().into_iter()
 }
 
 /// A thread of its own also lets a scenario be run from inside a runtime.

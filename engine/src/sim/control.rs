@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{
     Actor, Fault, Happening, Life, Problem, Scenario,
     injector::mix,
-    process::{Phase, Process},
+    process::Phase,
     rest::Rest,
     wire::DOMAIN,
     world::{Member, World},
@@ -72,13 +72,14 @@ impl Sim {
     /// At rest, no run is under way, and for the [quiet period](Scenario::quiet) no fault has been active and no object
     /// has changed. The trial fails if that takes more than the scenario's [patience](Scenario::patience).
     pub async fn settle(&self) {
-        let (world, began) = (&self.world, Instant::now());
+        let (world, began, mut was_busy) = (&self.world, Instant::now(), false);
         loop {
             let (now, (is_busy, is_retrying)) = (Instant::now(), self.condition());
             let quiet = world.scenario.quiet.max(if is_retrying { LONGEST_BACKOFF } else { Duration::ZERO });
             let calm = began.max(*world.disturbed_until.lock());
             let due = calm.max(*world.changed_at.lock()) + quiet;
-            if now >= due && !is_busy {
+            // A run that has just ended may be about to be retried.
+            if !std::mem::replace(&mut was_busy, is_busy) && !is_busy && now >= due {
                 break;
             }
             if now > calm + quiet + world.scenario.patience {
@@ -89,7 +90,8 @@ impl Sim {
                 };
                 return self.give_up(Problem::new("the system settles", detail)).await;
             }
-            sleep_until(due.max(now + GLANCE)).await;
+            // What is being retried now may soon have succeeded.
+            sleep_until(due.min(now + world.scenario.quiet).max(now + GLANCE)).await;
         }
         world.check(&world.scenario.rest_checks, || "at rest".into());
         world.rests.lock().push(Rest::of(world));
@@ -119,8 +121,7 @@ impl Sim {
 
     /// The engine's writes and effects so far whose steps contain `part`, such as `"patch websites"` or `"effect"`.
     pub fn count(&self, part: &str) -> usize {
-        let is_action = |it: &&Happening| it.actor == Actor::Engine && it.step.contains(' ');
-        self.world.story.lock().iter().filter(is_action).filter(|it| it.step.contains(part)).count()
+        self.world.story.lock().iter().filter(|it| it.actor == Actor::Engine && it.step.contains(part)).count()
     }
 
     /// Gives a fault to the next step that is open to it and whose name contains `part`.
@@ -136,7 +137,7 @@ impl Sim {
 
     /// Kills the engine as `kill -9` would. It stays down until [`start`](Self::start).
     pub fn crash(&self) {
-        self.world.tell(Actor::Engine, "crash", false);
+        self.world.tell(Actor::Process, "crash", false);
         self.world.kill(Phase::Down);
     }
 
@@ -151,7 +152,7 @@ impl Sim {
     /// Kills the engine if it is up, and deletes its state directory.
     pub fn lose_state(&self) {
         self.world.kill(Phase::Down);
-        self.world.process.send_modify(Process::lose_state);
+        self.world.lose_state();
     }
 
     /// Starts the engine if it is down.
@@ -221,14 +222,14 @@ impl Sim {
 
     /// Whether something is under way, and whether something that failed is waiting to be tried again.
     fn condition(&self) -> (bool, bool) {
-        let has_busy_stand_in = self.world.busy_stand_ins.load(Ordering::Relaxed) > 0;
+        let is_under_way = self.world.under_way.load(Ordering::Relaxed) > 0;
         let status = match &self.world.process.borrow().phase {
             Phase::Up(engine) => engine.status(),
-            Phase::Down => return (has_busy_stand_in, false),
+            Phase::Down => return (is_under_way, false),
             Phase::Due(_) | Phase::Starting => return (true, false),
         };
         (
-            has_busy_stand_in || status.controllers.iter().any(|controller| !controller.running.is_empty()),
+            is_under_way || status.controllers.iter().any(|controller| !controller.running.is_empty()),
             status.controllers.iter().any(|controller| controller.delayed + controller.waiting > 0)
                 || status.caches.iter().any(|cache| !cache.watching),
         )

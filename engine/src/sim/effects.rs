@@ -1,15 +1,11 @@
 //! The way between the engine and outside systems, where effects meet their faults.
 
-use std::{
-    future::pending,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use decklog_store::Answer;
 use jiff::Timestamp;
-use tokio::time::sleep;
 
-use super::{Actor, Fault, Life, world::World};
+use super::{Actor, Fault, Life, injector::travel, world::World};
 
 const EFFECT_FAULTS: [Fault; 5] =
     [Fault::CrashBeforeEffect, Fault::CrashAfterEffect, Fault::LostEffectAnswer, Fault::LostEffect, Fault::Delay];
@@ -32,14 +28,14 @@ impl Life {
         self.halt_if_over().await;
         let step = format!("effect {name}");
         let fate = self.world.decide(&step, EFFECT_FAULTS);
-        let is_slow = |form| fate.fault == Some(Fault::Delay) && fate.form(2) == form;
+        let (there, back) = fate.legs();
         let timeout = || match self.world.scenario.timeout_errors.get(error_type) {
             Some(json) => Answer::Failed(json.clone()),
             None => Answer::Lost("no answer came".into()),
         };
-        sleep(if is_slow(0) { fate.duration() } else { fate.latency() }).await;
+        travel(there).await;
         match fate.fault {
-            Some(Fault::CrashBeforeEffect) => return self.crash(fate.duration()).await,
+            Some(Fault::CrashBeforeEffect) => return self.crash(&step, fate.duration()).await,
             Some(Fault::LostEffect) => return timeout(),
             _ => self.halt_if_over().await,
         }
@@ -48,15 +44,14 @@ impl Life {
         self.world.tell(Actor::Engine, &step, false);
         self.world.announce(&step);
         match fate.fault {
-            Some(Fault::CrashAfterEffect) => self.crash(fate.duration()).await,
+            Some(Fault::CrashAfterEffect) => self.crash(&step, fate.duration()).await,
             // A client with no timeout of its own waits until the run is cancelled.
-            Some(Fault::LostEffectAnswer) if fate.form(4) == 0 => pending().await,
+            Some(Fault::LostEffectAnswer) if fate.form(4) == 0 => self.world.hang().await,
             Some(Fault::LostEffectAnswer) => timeout(),
-            _ if is_slow(1) => {
-                sleep(fate.duration()).await;
+            _ => {
+                travel(back).await;
                 answer
             }
-            _ => answer,
         }
     }
 }

@@ -13,8 +13,6 @@ use super::{Fault, Injection};
 /// How many faults a seed aims for. Few leave a bug's state undisturbed, and many reach the recovery paths.
 const INTENSITIES: [u32; 6] = [1, 2, 3, 5, 8, 12];
 const STATE_LOSS_CHANCE: f64 = 0.4;
-/// The step at which a crash may take the state directory.
-pub(super) const RESTART: &str = "restart";
 
 /// How many steps were open to each fault.
 pub(super) type Openings = BTreeMap<Fault, u32>;
@@ -77,9 +75,16 @@ pub(super) struct Fate {
 }
 
 impl Fate {
-    /// How long the step takes when nothing is wrong.
-    pub(super) fn latency(self) -> Duration {
-        Duration::from_millis(1 + self.dice % 3)
+    /// How long the call takes to arrive, and its answer. An answer that takes no time beats the write's watch event.
+    pub(super) fn legs(self) -> (Duration, Duration) {
+        let latency = Duration::from_millis(1 + self.dice % 3);
+        let (time, is_outward) = match self.fault {
+            Some(Fault::Delay) => (self.duration(), self.form(2) == 0),
+            // No failure is instant, or a handler that retries on the spot would stop the clock.
+            Some(_) => (latency, true),
+            None => (latency, self.form(4) == 0),
+        };
+        if is_outward { (time, Duration::ZERO) } else { (Duration::ZERO, time) }
     }
 
     /// How long the fault lasts: from 10 ms to 20 s, with each order of magnitude as likely as the next.
@@ -124,6 +129,17 @@ impl Injector {
             None => planned.inspect(|fault| self.fired.push(at(*fault))),
         };
         Fate { fault, dice: mix((self.seed, step, occurrence)) }
+    }
+}
+
+/// The step at which a crash may take the state directory.
+pub(super) fn crash_at(step: &str) -> String {
+    format!("the crash at {step}")
+}
+
+pub(super) async fn travel(time: Duration) {
+    if !time.is_zero() {
+        tokio::time::sleep(time).await;
     }
 }
 

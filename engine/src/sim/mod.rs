@@ -45,6 +45,7 @@ mod process;
 mod rehearsal;
 mod report;
 mod rest;
+mod review;
 mod scenario;
 mod trial;
 mod wire;

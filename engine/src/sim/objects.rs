@@ -132,9 +132,10 @@ impl Sim {
         tokio::time::sleep(LATENCY).await;
         let (world, target) = (&self.world, Target::of(&request, &self.member.name));
         if target.is_write && self.actor == Actor::User && world.process.borrow().engine().is_some() {
-            let fate = world.decide(&format!("the user's {}", target.step), [Fault::CrashBeforeChange]);
+            let step = format!("the user's {}", target.step);
+            let fate = world.decide(&step, [Fault::CrashBeforeChange]);
             if fate.fault.is_some() {
-                world.crash(fate.duration());
+                world.crash(&step, fate.duration());
             }
         }
         world.deliver(&self.member, self.actor, &target, request)

@@ -12,14 +12,14 @@ use tokio::{
 
 use super::{
     Actor, Fault, Problem, Scenario,
-    injector::{RESTART, mix},
+    injector::{crash_at, mix},
     scenario::Build,
     world::World,
 };
 use crate::{Engine, Options};
 
 /// The virtual clock moves only when every task waits. An engine that is polled this often at one instant never will.
-const POLLS_PER_INSTANT: u32 = 3000;
+const POLLS_PER_INSTANT: u32 = 1500;
 
 pub(super) struct Process {
     /// How many lives have ended.
@@ -59,10 +59,6 @@ impl Process {
     pub(super) fn engine(&self) -> Option<Engine> {
         if let Phase::Up(engine) = &self.phase { Some(engine.clone()) } else { None }
     }
-
-    pub(super) fn lose_state(&mut self) {
-        self.lost.push(std::mem::take(&mut self.disk));
-    }
 }
 
 /// One life of the process. Its tasks may run on for an instant after its death, but reach nothing.
@@ -83,9 +79,9 @@ impl Life {
         }
     }
 
-    pub(super) async fn crash<T>(&self, downtime: Duration) -> T {
+    pub(super) async fn crash<T>(&self, step: &str, downtime: Duration) -> T {
         self.halt_if_over().await;
-        self.world.crash(downtime);
+        self.world.crash(step, downtime);
         pending().await
     }
 
@@ -99,7 +95,7 @@ impl Life {
             process.phase = Phase::Starting;
             process.lives.push((world.now(), build.clone()));
         });
-        world.tell(Actor::Engine, "start", false);
+        world.tell(Actor::Process, "start", false);
 
         let mut options = (world.scenario.options)(Options::new());
         options.host = Host::simulated(mix((world.seeds.world, self.number)), world.now());
@@ -129,12 +125,17 @@ impl World {
         });
     }
 
-    pub(super) fn crash(&self, downtime: Duration) {
-        self.tell(Actor::Engine, "crash", false);
+    pub(super) fn crash(&self, step: &str, downtime: Duration) {
+        self.tell(Actor::Process, "crash", false);
         self.kill(Phase::Due(Instant::now() + downtime));
-        if self.decide(RESTART, [Fault::LostState]).fault.is_some() {
-            self.process.send_modify(Process::lose_state);
+        if self.decide(&crash_at(step), [Fault::LostState]).fault.is_some() {
+            self.lose_state();
         }
+    }
+
+    pub(super) fn lose_state(&self) {
+        self.tell(Actor::Process, "lose state", false);
+        self.process.send_modify(|process| process.lost.push(std::mem::take(&mut process.disk)));
     }
 
     /// Runs the engine whenever it is meant to be up. Each life has a `LocalSet`, whose drop ends its every task.

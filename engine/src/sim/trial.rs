@@ -1,7 +1,6 @@
 //! One go at a scenario, from empty clusters to the checks on its journal.
 
 use std::{
-    cell::Cell,
     io,
     panic::AssertUnwindSafe,
     path::Path,
@@ -16,23 +15,19 @@ use decklog_store::{
     storage::{Directory, Memory, Storage},
 };
 use futures::{FutureExt, future::join_all};
-use jiff::Timestamp;
-use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
+use tokio::runtime::{Builder, Runtime};
 
 use super::{
     Actor, Happening, Injection, Problem, Scenario, Sim,
-    audit::Audit,
     injector::{Openings, Plan},
     process::Phase,
     rest::{self, Rest},
-    scenario::{Build, Script},
+    review::review,
+    scenario::Script,
     world::{Seeds, World},
 };
-use crate::{
-    Result, Status,
-    replay::{Replay, Verdict},
-};
+use crate::{Result, Status};
 
 /// How long a stand-in takes to react. Changes within this time are one call.
 const REACTION: Duration = Duration::from_millis(100);
@@ -58,9 +53,7 @@ pub struct Trial {
 
 impl Trial {
     pub(super) fn run(scenario: &Scenario, seeds: Seeds, plan: Plan) -> Self {
-        // With no I/O driver, a service that no model replaces cannot open a tokio socket.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        let (world, status) = runtime.expect("a runtime without I/O needs nothing").block_on(async {
+        let (world, status) = virtual_runtime().block_on(async {
             let world = World::new(scenario, seeds, plan);
             let status = play(&world).await;
             // These refer back to the world.
@@ -80,8 +73,13 @@ impl Trial {
             crash_points: std::mem::take(&mut injector.crash_points),
             is_script_random: world.random.lock().is_some(),
         };
-        // A panic or a broken promise explains whatever else went wrong.
-        trial.problem = trial.check_journals(scenario, &process.lives, status.as_ref()).err().or(trial.problem);
+        let review =
+            |(history, is_last)| review(history, scenario, &process.lives, status.as_ref().filter(|_| is_last));
+        match trial.histories().map(review).sum() {
+            Ok(runs) => trial.runs = runs,
+            // A panic or a broken promise explains whatever else went wrong.
+            Err(problem) => trial.problem = Some(problem),
+        }
         trial
     }
 
@@ -108,44 +106,16 @@ impl Trial {
     }
 
     /// Each journal that holds anything, and whether it is the last.
-    pub(super) fn histories(&self) -> impl Iterator<Item = (impl Fn() -> History, bool)> {
-        let open = |disk: &Memory| History::open(Arc::new(disk.clone()));
-        let written = self.disks.iter().enumerate().filter(move |(_, disk)| open(disk).is_ok());
-        written
-            .map(move |(index, disk)| (move || open(disk).expect("it has just opened"), index + 1 == self.disks.len()))
+    pub(super) fn histories(&self) -> impl Iterator<Item = (History, bool)> {
+        let numbered = (1..).zip(&self.disks);
+        numbered
+            .flat_map(|(number, disk)| Some((History::open(Arc::new(disk.clone())).ok()?, number == self.disks.len())))
     }
+}
 
-    fn check_journals(
-        &mut self,
-        scenario: &Scenario,
-        lives: &[(Timestamp, Arc<Build>)],
-        status: Option<&Status>,
-    ) -> Result<(), Problem> {
-        let mut runs = 0;
-        for (history, is_last) in self.histories() {
-            let starts = Audit::of(history(), scenario, status.filter(|_| is_last))?;
-            let starts = Cell::new(starts.as_slice());
-            let app = |_: IgnoredAny| {
-                let start = starts.get().split_first().map_or(Timestamp::MAX, |(first, rest)| {
-                    starts.set(rest);
-                    *first
-                });
-                lives.iter().rfind(|(began, _)| *began <= start).map_or(&scenario.app, |(_, app)| app)()
-            };
-            let problem = |detail| Problem::new("every run replays", detail);
-            let mut first = None;
-            let replayed = Replay::of(history()).run_each(app, |run| {
-                let is_excused = run.verdict == Verdict::Unverifiable && run.used_placeholders;
-                if let Some(difference) = run.difference.as_ref().filter(|_| !is_excused) {
-                    first.get_or_insert(format!("run {} for {} is {}: {difference}", run.run, run.key, run.verdict));
-                }
-            });
-            runs += replayed.map_err(|error| problem(error.to_string()))?.runs;
-            first.map_or(Ok(()), |detail| Err(problem(detail)))?;
-        }
-        self.runs = runs;
-        Ok(())
-    }
+/// With no I/O driver, a service that no model replaces cannot open a tokio socket.
+pub(super) fn virtual_runtime() -> Runtime {
+    Builder::new_current_thread().enable_time().start_paused(true).build().expect("a runtime without I/O needs nothing")
 }
 
 /// Runs the script beside the engine and the stand-ins. Gives the engine's status at the last rest.
@@ -199,7 +169,7 @@ async fn script(sim: &Sim) -> Result<Option<Status>> {
 async fn stand_in(world: &Arc<World>, name: &'static str, react: &Script) {
     let mut news = world.news.subscribe();
     loop {
-        world.busy_stand_ins.fetch_add(1, Ordering::Relaxed);
+        world.under_way.fetch_add(1, Ordering::Relaxed);
         tokio::time::sleep(REACTION).await;
         news.mark_unchanged();
         match react(Sim::new(world, Actor::StandIn(name))).await {
@@ -207,7 +177,7 @@ async fn stand_in(world: &Arc<World>, name: &'static str, react: &Script) {
             Err(error) => world.fail(Problem::new(&format!("the stand-in {name} runs"), error)),
             Ok(()) => {}
         }
-        world.busy_stand_ins.fetch_sub(1, Ordering::Relaxed);
+        world.under_way.fetch_sub(1, Ordering::Relaxed);
         news.changed().await.ok();
     }
 }

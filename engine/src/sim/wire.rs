@@ -1,6 +1,6 @@
 //! The network between the engine and a cluster, where requests and watches meet their faults.
 
-use std::{future::pending, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use decklog_store::Key;
@@ -11,8 +11,7 @@ use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Actor, Fault, Life, world::Member};
-use crate::Timeouts;
+use super::{Actor, Fault, Life, injector::travel, world::Member};
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -102,10 +101,10 @@ impl Life {
         }
         let target = Target::of(&request, &member.name);
         let fate = self.world.decide(&target.step, target.faults());
-        let is_slow = |form| fate.fault == Some(Fault::Delay) && fate.form(2) == form;
-        sleep(if is_slow(0) { fate.duration() } else { fate.latency() }).await;
+        let (there, back) = fate.legs();
+        travel(there).await;
         match fate.fault {
-            Some(Fault::CrashBeforeWrite) => return self.crash(fate.duration()).await,
+            Some(Fault::CrashBeforeWrite) => return self.crash(&target.step, fate.duration()).await,
             Some(Fault::Conflict) => return Ok(refusal(409, "Conflict", "the object has been modified")),
             Some(Fault::Throttled) => return Ok(refusal(429, "TooManyRequests", "too many requests")),
             Some(Fault::ServerError) => return Ok(refusal(500, "InternalError", "etcdserver: leader changed")),
@@ -117,12 +116,11 @@ impl Life {
 
         let response = self.world.deliver(&member, Actor::Engine, &target, request);
         match (fate.fault, fate.form(3)) {
-            (Some(Fault::CrashAfterWrite), _) => return self.crash(fate.duration()).await,
+            (Some(Fault::CrashAfterWrite), _) => return self.crash(&target.step, fate.duration()).await,
             (Some(Fault::LostWriteAnswer), 0) => return Err(io::ErrorKind::ConnectionReset.into()),
             (Some(Fault::LostWriteAnswer), 1) => return Ok(refusal(504, "Timeout", "the request timed out")),
-            (Some(Fault::LostWriteAnswer), _) => return pending().await,
-            _ if is_slow(1) => sleep(fate.duration()).await,
-            _ => {}
+            (Some(Fault::LostWriteAnswer), _) => return self.world.hang().await,
+            _ => travel(back).await,
         }
         if target.verb != "watch" || !response.status().is_success() {
             return Ok(response.map(|body| body.map_err(|never| match never {}).boxed_unsync()));
@@ -167,10 +165,7 @@ impl Watch {
             Some(Fault::LaggingWatch | Fault::MissedStates) => sleep(fate.duration()).await,
             Some(Fault::StaleServer) => *self.member.stale_until.lock() = Instant::now() + fate.duration(),
             Some(Fault::DroppedWatch) => return Err(io::ErrorKind::ConnectionReset.into()),
-            Some(Fault::SilentWatch) => {
-                world.disturb(2 * Timeouts::default().watch);
-                pending().await
-            }
+            Some(Fault::SilentWatch) => world.hang().await,
             _ => {}
         }
         if matches!(fate.fault, Some(Fault::ExpiredWatch | Fault::MissedStates)) {

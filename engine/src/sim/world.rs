@@ -4,7 +4,10 @@ use std::{
     any::{Any, TypeId},
     collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -35,6 +38,8 @@ pub enum Actor {
     StandIn(&'static str),
     /// The app under test.
     Engine,
+    /// The process around it, whose steps are `start`, `crash` and `lose state`.
+    Process,
 }
 
 /// A write or an effect, or a start or crash of the engine.
@@ -73,7 +78,8 @@ pub(super) struct World {
     pub(super) changed_at: Mutex<Instant>,
     /// When the last fault ends.
     pub(super) disturbed_until: Mutex<Instant>,
-    pub(super) busy_stand_ins: AtomicUsize,
+    /// How many stand-ins are reacting and how many steps hang.
+    pub(super) under_way: AtomicUsize,
     pub(super) rests: Mutex<Vec<Rest>>,
     /// The first one ends the trial.
     pub(super) problem: watch::Sender<Option<Problem>>,
@@ -90,7 +96,7 @@ pub(super) struct Member {
 impl World {
     pub(super) fn new(scenario: &Scenario, seeds: Seeds, plan: Plan) -> Arc<Self> {
         let began = Instant::now();
-        let (members, models, random, story, news, busy_stand_ins, rests, problem) = Default::default();
+        let (members, models, random, story, news, under_way, rests, problem) = Default::default();
         Arc::new(Self {
             process: watch::Sender::new(Process::new(scenario)),
             injector: Injector::new(seeds.world, plan, scenario.excluded.clone()).into(),
@@ -104,7 +110,7 @@ impl World {
             random,
             story,
             news,
-            busy_stand_ins,
+            under_way,
             rests,
             problem,
         })
@@ -146,6 +152,20 @@ impl World {
     pub(super) fn disturb(&self, duration: Duration) {
         let mut until = self.disturbed_until.lock();
         *until = (Instant::now() + duration).max(*until);
+    }
+
+    /// Never answers. The fault lasts until the engine gives up waiting.
+    pub(super) async fn hang<T>(&self) -> T {
+        struct Hanging<'a>(&'a World);
+        impl Drop for Hanging<'_> {
+            fn drop(&mut self) {
+                self.0.under_way.fetch_sub(1, Ordering::Relaxed);
+                self.0.disturb(Duration::ZERO);
+            }
+        }
+        self.under_way.fetch_add(1, Ordering::Relaxed);
+        let _hanging = Hanging(self);
+        std::future::pending().await
     }
 
     /// Has a cluster answer a request, and takes note if it is a write.

@@ -1,5 +1,7 @@
 //! What `demo` and `chaos` play with the Website operator.
 
+use std::time::Duration;
+
 use decklog::{
     Result,
     sim::{Scenario, Sim},
@@ -49,6 +51,8 @@ pub fn demo() -> Scenario {
 fn scenario(name: &str, script: impl AsyncFn(&Sim) -> Result<()> + Send + Sync + 'static) -> Scenario {
     Scenario::new(name, || crate::app(Config::of(Operator::Website)), script)
         .at_rest("each site has its children and status", is_served)
+        // Its periodic runs never have work left over.
+        .quiet(Duration::from_secs(30))
 }
 
 async fn make_pods_ready(sim: &Sim) -> Result<()> {

@@ -5,16 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use decklog_store::{
     Answer, Cache, CacheId, Call, Delivery, Entry, Key, Kind, LOCAL, Name, Outcome, Position, Query, Record, Request,
-    RunId, RunStart, Schedule, Select, State, Step, Trigger, Verb, Version,
-    cache::Overlay,
-    journal::{History, Item},
-    object::Parsed,
+    RunId, RunStart, Schedule, Select, State, Step, Trigger, Verb, Version, cache::Overlay, object::Parsed,
 };
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Problem, Scenario};
-use crate::Status;
+use crate::{CacheStatus, ControllerStatus};
 
+pub(super) const WHOLE: &str = "the journal is whole";
 const CONFIRMED: &str = "no run acts on unconfirmed state";
 const OWN_WRITES: &str = "a handler reads its own writes";
 const PENDING: &str = "pending work survives a restart";
@@ -32,7 +30,6 @@ type Slot = (Name, Key);
 pub(super) struct Audit {
     allows_panics: bool,
     secrets: Vec<String>,
-    starts: Vec<Timestamp>,
     /// The caches that have been synced since the last start.
     synced: BTreeSet<CacheId>,
     open: BTreeMap<RunId, Slot>,
@@ -54,43 +51,22 @@ struct Written {
 }
 
 impl Audit {
-    /// `status` is the engine's at the last rest, if the journal goes on until then. Gives the time of each start.
-    pub(super) fn of(
-        mut history: History,
-        scenario: &Scenario,
-        status: Option<&Status>,
-    ) -> Result<Vec<Timestamp>, Problem> {
-        let mut audit = Self::new(scenario);
-        while let Some(item) = history.next() {
-            match item {
-                Ok(Item::Entry(entry)) => audit.see(&entry, history.state())?,
-                Ok(Item::Damage(damage)) => return Err(Problem::new("the journal is whole", damage)),
-                Err(error) => return Err(Problem::new("the journal is whole", error)),
-            }
-        }
-        status.map_or(Ok(()), |status| audit.conclude(status, history.state().time()))?;
-        Ok(audit.starts)
-    }
-
-    fn new(scenario: &Scenario) -> Self {
+    pub(super) fn new(scenario: &Scenario) -> Self {
         let spellings = |secret: &String| [secret.clone(), BASE64_STANDARD_NO_PAD.encode(secret)];
         let secrets = scenario.secrets.iter().flat_map(spellings).collect();
         Self { allows_panics: scenario.allows_panics, secrets, ..Self::default() }
     }
 
     /// `state` has taken in the entry.
-    fn see(&mut self, entry: &Entry, state: &State) -> Verdict {
+    pub(super) fn see(&mut self, entry: &Entry, state: &State) -> Verdict {
         let seen = self.find_secrets(&entry.record).and_then(|()| self.follow(entry, state));
         seen.map_err(|problem| Problem { detail: format!("at #{}: {}", entry.position, problem.detail), ..problem })
     }
 
     fn follow(&mut self, Entry { position, time, record }: &Entry, state: &State) -> Verdict {
         match record {
-            Record::Started(_) => {
-                self.starts.push(*time);
-                (self.synced, self.open) = Default::default();
-            }
-            Record::Gap(reason) => return Err(Problem::new("the journal is whole", reason)),
+            Record::Started(_) => (self.synced, self.open) = Default::default(),
+            Record::Gap(reason) => return Err(Problem::new(WHOLE, reason)),
             Record::Synced { cache, .. } => drop(self.synced.insert(*cache)),
             Record::Left(cluster) => {
                 self.schedules.retain(|(_, key), _| key.cluster() != &**cluster);
@@ -204,11 +180,11 @@ impl Audit {
     }
 
     /// At rest, a controller that nothing holds up has nothing overdue.
-    fn conclude(&self, status: &Status, end: Timestamp) -> Verdict {
+    pub(super) fn conclude(&self, caches: &[CacheStatus], controllers: &[ControllerStatus], end: Timestamp) -> Verdict {
         let is_free = |(controller, key): &Slot| {
-            status.caches.iter().all(|cache| cache.watching)
-                && status.caches.iter().any(|cache| &*cache.cluster == key.cluster())
-                && status.controllers.iter().any(|it| it.name == *controller && it.delayed + it.waiting == 0)
+            caches.iter().all(|cache| cache.watching)
+                && caches.iter().any(|cache| &*cache.cluster == key.cluster())
+                && controllers.iter().any(|it| it.name == *controller && it.delayed + it.waiting == 0)
         };
         let is_past = |due: Timestamp| end.duration_since(due) > SignedDuration::from_mins(1);
         let overdue =
@@ -262,3 +238,6 @@ fn caches<'a>(state: &'a State, kind: &'a Kind, key: &'a Key) -> impl Iterator<I
 fn require(holds: bool, check: &str, detail: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(Problem::new(check, detail())) }
 }
+
+#[cfg(test)]
+mod tests;
