@@ -17,7 +17,7 @@ use super::{
     queue::{Job, MAX_DELIVERIES, Queue, Report},
 };
 use crate::{
-    Change, ControllerSpec, ControllerStatus, Deliveries, Handler, Source,
+    Change, ControllerSpec, ControllerStatus, Deliveries, Handler, Signal, Source,
     host::{between, later},
     panic_message,
     world::World,
@@ -38,7 +38,7 @@ pub(crate) enum Phase {
 pub(crate) struct Desk {
     pub(crate) spec: ControllerSpec,
     pub(super) handler: Arc<Handler>,
-    pub(crate) phase: watch::Sender<Phase>,
+    pub(crate) phase: Signal<Phase>,
     pub(super) has_work: Notify,
     /// Whether work has begun in any cluster.
     pub(super) has_opened: watch::Sender<bool>,
@@ -60,16 +60,7 @@ struct Lane {
 impl Desk {
     pub(crate) fn new(spec: ControllerSpec, handler: Arc<Handler>) -> Self {
         let (has_work, has_opened, damper, heartbeat, lanes) = Default::default();
-        Self {
-            spec,
-            handler,
-            phase: watch::Sender::new(Phase::Working),
-            has_work,
-            has_opened,
-            damper,
-            heartbeat,
-            lanes,
-        }
+        Self { spec, handler, phase: Signal::new(Phase::Working), has_work, has_opened, damper, heartbeat, lanes }
     }
 
     /// Keeps a lane for each of these clusters that the controller runs for, and for no other.
@@ -266,7 +257,7 @@ impl Desk {
     }
 
     pub(super) fn take(&self) -> Option<Job> {
-        if *self.phase.borrow() != Phase::Working {
+        if self.phase.get() != Phase::Working {
             return None;
         }
         let mut lanes = self.lanes.lock();

@@ -38,15 +38,14 @@ pub(crate) async fn serve(world: Arc<World>, desk: Arc<Desk>) {
         starting: Rc::default(),
         alive: alive.clone(),
     };
-    let mut phase = desk.phase.subscribe();
     tokio::select! {
         biased;
-        _ = phase.wait_for(|phase| *phase != Phase::Working) => {}
+        () = desk.phase.until(|phase| phase != Phase::Working) => {}
         () = supervise(what, actor) => {}
     }
     drop(pump);
     all_done.recv().await;
-    desk.phase.send_replace(Phase::Stopped);
+    desk.phase.update(|_| Phase::Stopped);
 }
 
 struct HandlerActor {

@@ -147,5 +147,5 @@ fn begin(world: &World, desk: &Desk, job: &Job, triggers: &[Trigger]) -> Option<
 }
 
 async fn cancelled(desk: &Desk) {
-    desk.phase.subscribe().wait_for(|phase| *phase >= Phase::Cancelling).await.ok();
+    desk.phase.until(|phase| phase >= Phase::Cancelling).await;
 }

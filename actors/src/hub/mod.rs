@@ -188,7 +188,7 @@ impl Hub {
 
     /// A sync has finished or failed, a kubeconfig Secret has changed, or a controller has finished.
     async fn publish(&mut self) {
-        let is_gone = |subscriber: &Subscriber| *subscriber.desk.phase.borrow() != Phase::Working;
+        let is_gone = |subscriber: &Subscriber| subscriber.desk.phase.get() != Phase::Working;
         if self.follow_registry().await
             || self.feeds.values().any(|(feed, _)| feed.subscribers.borrow().iter().any(is_gone))
         {
@@ -262,7 +262,7 @@ fn start_feed(
 
 async fn drain(desk: &Desk, patience: Duration) {
     for (next, patience) in [(Phase::Draining, bounded(patience)), (Phase::Cancelling, UNWINDING)] {
-        desk.phase.send_modify(|phase| *phase = next.max(*phase));
-        time::timeout(patience, desk.phase.subscribe().wait_for(|phase| *phase == Phase::Stopped)).await.ok();
+        desk.phase.update(|phase| next.max(phase));
+        time::timeout(patience, desk.phase.until(|phase| phase == Phase::Stopped)).await.ok();
     }
 }

@@ -2,17 +2,17 @@
 
 mod writer;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, convert::identity, time::Duration};
 
 use decklog_store::{Entry, Outcome, Position, Record, RunId, State};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     time::{Instant, timeout, timeout_at},
 };
 pub(crate) use writer::Writer;
 
-use crate::{Host, JournalStatus};
+use crate::{Host, JournalStatus, Signal};
 
 /// How long an action waits for a disk that takes nothing.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub(crate) struct Journal {
     has_entries: Notify,
     is_urgent: Notify,
     /// The last position that the operating system has. It is also touched for each block on the way there.
-    written: watch::Sender<Position>,
+    written: Signal<Position>,
 }
 
 struct Head {
@@ -85,7 +85,7 @@ impl Locked<'_> {
 
 impl Journal {
     pub(crate) fn new(host: Host, state: State, status: JournalStatus) -> Self {
-        let written = watch::Sender::new(state.position());
+        let written = Signal::new(state.position());
         let head =
             Mutex::new(Head { state, unwritten: Vec::new(), status, unmarked_gap: None, open_runs: BTreeSet::new() });
         Self { host, head, has_entries: Notify::new(), is_urgent: Notify::new(), written }
@@ -111,11 +111,14 @@ impl Journal {
     /// Waits until every record so far would outlive `kill -9`, or else gives up on the disk and opens a gap.
     pub(crate) async fn flushed(&self) {
         let target = self.head.lock().state.position();
-        let mut written = self.written.subscribe();
         let deadline = Instant::now() + PATIENCE_WITH_PROGRESS;
-        while *written.borrow_and_update() < target && self.status() == JournalStatus::Recording {
+        loop {
+            let progress = self.written.updated();
+            if self.written.get() >= target || self.status() != JournalStatus::Recording {
+                return;
+            }
             self.is_urgent.notify_one();
-            if timeout_at(deadline.min(Instant::now() + PATIENCE), written.changed()).await.is_err() {
+            if timeout_at(deadline.min(Instant::now() + PATIENCE), progress).await.is_err() {
                 self.suspend("the disk is too slow".into());
             }
         }
@@ -149,7 +152,7 @@ impl Journal {
         let is_new = head.unmarked_gap.is_none();
         head.unmarked_gap.get_or_insert_with(|| reason.clone());
         drop(head);
-        self.written.send_modify(|_| {});
+        self.written.update(identity);
         self.wake_writer();
         // Not left to the writer, which a stalled disk holds up.
         if is_new {

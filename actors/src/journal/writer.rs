@@ -99,10 +99,10 @@ impl Writer {
             self.segment.take().map_or_else(|| Segment::create(&*self.storage, first.position, first.time), Ok)?;
         segment.append(entries, |bytes| {
             self.generation.appended_bytes += bytes;
-            self.journal.written.send_modify(|_| {});
+            self.journal.written.update(std::convert::identity);
         })?;
         self.segment = Some(segment);
-        self.journal.written.send_replace(last.position);
+        self.journal.written.update(|_| last.position);
         self.plan_sync(context);
         Ok(())
     }
@@ -112,13 +112,13 @@ impl Writer {
             return;
         }
         context.run_later(SYNC_INTERVAL, |writer, context| {
-            let (segment, covered) = (writer.segment.clone(), *writer.journal.written.borrow());
+            let (segment, covered) = (writer.segment.clone(), writer.journal.written.get());
             let job = writer.journal.host.clone().blocking(move || segment.map_or(Ok(()), |segment| segment.sync()));
             context.spawn(job.into_actor(writer).map(move |synced, writer, context| {
                 writer.is_sync_planned = false;
                 match synced {
                     Some(Err(cause)) => writer.fail(&cause),
-                    _ if *writer.journal.written.borrow() > covered => writer.plan_sync(context),
+                    _ if writer.journal.written.get() > covered => writer.plan_sync(context),
                     _ => {}
                 }
             }));
@@ -221,7 +221,7 @@ impl Writer {
         let state = self.journal.view();
         // A snapshot from behind a gap would hide from the next start that readers need a checkpoint.
         let is_whole = !self.needs_checkpoint && self.journal.head.lock().unmarked_gap.is_none();
-        let is_recorded = is_whole && *self.journal.written.borrow() >= state.position();
+        let is_recorded = is_whole && self.journal.written.get() >= state.position();
         if self.segment.take().is_some_and(|segment| segment.sync().is_ok()) && is_recorded {
             self.snapshot.iter().for_each(|snapshot| save(snapshot, &state));
         }
