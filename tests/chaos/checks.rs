@@ -88,7 +88,7 @@ fn a_script_fails_with_its_cause() {
         check,
         "does not serve B in a/v1",
     );
-    assert_fails(idle(async |sim| Ok(drop(sim.model::<u8>()))), check, "no model of type u8");
+    assert_fails(idle(async |sim| Err(sim.model::<u8>().to_string().into())), check, "no model of type u8");
     let misspelt = async |sim: &Sim| {
         sim.inject(Fault::Conflict, "dsiks");
         Ok(())

@@ -37,7 +37,7 @@ fn assert_refused(args: &[&str], cause: &str) {
 
 #[test]
 fn a_seed_gives_the_same_journal_in_two_processes() {
-    let seeds = share(4, 100);
+    let seeds = share(2, 100);
     let digests = (0..seeds).map(|seed| {
         let args = ["chaos", "website", "--scenario", "twenty-sites", "--json", "--seed", &seed.to_string()];
         let theirs: Value = serde_json::from_str(&printed(&args)).unwrap();

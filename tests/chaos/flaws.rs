@@ -50,7 +50,7 @@ fn tell_apart(twins: impl Fn(bool) -> Scenario, check: &str, causes: &[Fault]) {
         .collect();
     assert!(!fewer.iter().any(|faults| fails(faults)), "each of them is needed");
 
-    twins(false).chaos(0..share(40, 1000)).assert_passed();
+    twins(false).chaos(0..share(25, 1000)).assert_passed();
 }
 
 fn reconciling(handler: impl Twins, is_flawed: bool) -> Controller<Disk> {

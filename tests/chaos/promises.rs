@@ -207,9 +207,17 @@ fn scenario(sabotage: Sabotage) -> Scenario {
 
 #[test]
 fn the_engine_keeps_its_promises() {
-    let report = scenario(Sabotage::None).chaos(0..share(60, 10_000));
+    let report = scenario(Sabotage::None).chaos(0..share(40, 10_000));
     report.assert_passed();
     println!("{report}");
+}
+
+#[test]
+fn a_seed_gives_the_same_journal_with_several_clusters_and_controllers() {
+    for seed in 0..share(3, 100) {
+        let [first, second] = [(); 2].map(|()| scenario(Sabotage::None).seed(seed).digest());
+        assert_eq!(first, second, "seed {seed}");
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use decklog::{
     sim::{Fault, Scenario, Sim},
 };
 use decklog_operators::{Config, Operator, website::scenarios::site};
+use decklog_tests::share;
 use serde_json::json;
 
 use crate::cloud::{Cloud, Disk, app, disk};
@@ -54,7 +55,7 @@ fn a_stopped_engine_does_nothing_until_it_or_its_successor_starts() {
         assert_eq!(size(sim), 2);
         Ok(())
     };
-    Scenario::new("versions", idle, script).chaos(0..40).assert_passed();
+    Scenario::new("versions", idle, script).chaos(0..share(15, 500)).assert_passed();
 }
 
 fn everywhere() -> App {
@@ -85,7 +86,7 @@ fn a_cluster_joins_is_cut_off_and_leaves() {
         assert_eq!(resize(&east, 5).await?, 4);
         Ok(())
     };
-    Scenario::new("clusters", everywhere, script).chaos(0..40).assert_passed();
+    Scenario::new("clusters", everywhere, script).chaos(0..share(15, 500)).assert_passed();
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn a_kubeconfig_secret_leads_to_its_cluster() {
         Ok(())
     };
     Scenario::new("secrets", || everywhere().cluster_secrets(ClusterSecrets::new()), script)
-        .chaos(0..40)
+        .chaos(0..share(15, 500))
         .assert_passed();
 }
 

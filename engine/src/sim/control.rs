@@ -208,7 +208,7 @@ impl Sim {
 
     /// Cuts or mends the engine's way to this cluster. Scripts and stand-ins reach it either way.
     pub fn set_reachable(&self, is_reachable: bool) {
-        self.member.is_reachable.send_replace(is_reachable);
+        self.member.is_reachable.update(|_| is_reachable);
     }
 
     pub(super) async fn engine_if_up(&self) -> Option<Engine> {

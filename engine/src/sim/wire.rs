@@ -96,7 +96,7 @@ impl Life {
 
     async fn send(self, member: Arc<Member>, request: Request<kube::client::Body>) -> io::Result<Response<Body>> {
         self.halt_if_over().await;
-        if !*member.is_reachable.borrow() {
+        if !member.is_reachable.get() {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let target = Target::of(&request, &member.name);
@@ -141,10 +141,10 @@ struct Watch {
 impl Watch {
     fn into_body(self) -> Body {
         let lines = stream::try_unfold(self, async |mut watch| {
-            let mut is_reachable = watch.member.is_reachable.subscribe();
+            let member = watch.member.clone();
             tokio::select! {
                 biased;
-                _ = is_reachable.wait_for(|is_reachable| !is_reachable) => Err(io::ErrorKind::ConnectionReset.into()),
+                () = member.is_reachable.until(|is_reachable| !is_reachable) => Err(io::ErrorKind::ConnectionReset.into()),
                 line = watch.next() => line.map(|line| line.map(|line| (line, watch))),
             }
         });

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use decklog_actors::panic_message;
+use decklog_actors::{Signal, panic_message};
 use decklog_cluster::Cluster;
 use fastrand::Rng;
 use futures::FutureExt;
@@ -89,7 +89,7 @@ pub(super) struct World {
 pub(super) struct Member {
     pub(super) name: String,
     pub(super) cluster: Cluster,
-    pub(super) is_reachable: watch::Sender<bool>,
+    pub(super) is_reachable: Signal<bool>,
     pub(super) stale_until: Mutex<Instant>,
 }
 
@@ -126,7 +126,7 @@ impl World {
         let make = || Member {
             name: name.into(),
             cluster: Cluster::with_clock(mix((self.seeds.world, name)), move || Cluster::EPOCH + began.elapsed()),
-            is_reachable: watch::Sender::new(true),
+            is_reachable: Signal::new(true),
             stale_until: began.into(),
         };
         self.members.lock().entry(name.into()).or_insert_with(|| Arc::new(make())).clone()

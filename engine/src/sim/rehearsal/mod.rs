@@ -100,7 +100,7 @@ impl Rehearsed {
     }
 
     pub(crate) fn journal(&self) -> Result<Arc<dyn Storage>, Error> {
-        let last = self.trial.histories().last().map(|(history, _)| history().into_storage());
+        let last = self.trial.histories().last().map(|(history, _)| history.into_storage());
         last.ok_or_else(|| Error::NoJournal("the simulation's memory".into()))
     }
 }
