@@ -4,7 +4,7 @@ use std::{env, path::PathBuf};
 
 use anyhow::Context;
 use clap::Args;
-use kube::config::KubeConfigOptions;
+use kube::config::{KubeConfigOptions, KubeconfigError};
 
 #[derive(Args)]
 pub(super) struct ConnectionFlags {
@@ -24,8 +24,16 @@ impl ConnectionFlags {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         // Someone who asked for a certain cluster must not get whichever one the process happens to run in.
         if self.context.is_some() || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty()) {
-            return kube::Config::from_kubeconfig(&options).await.context("cannot use the kubeconfig");
+            let read = kube::Config::from_kubeconfig(&options).await;
+            return read.map_err(without_quotation).context("cannot use the kubeconfig");
         }
-        kube::Config::infer().await.context("found no cluster; pass --kubeconfig")
+        kube::Config::infer().await.map_err(without_quotation).context("found no cluster; pass --kubeconfig")
     }
+}
+
+fn without_quotation(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    let cause = error.chain().find_map(|cause| cause.downcast_ref::<KubeconfigError>());
+    let problem = cause.filter(|cause| matches!(cause, KubeconfigError::Parse(_))).map(crate::kubeconfig::problem);
+    problem.map_or(error, anyhow::Error::msg)
 }
