@@ -1,0 +1,149 @@
+//! One bad handler, callback or actor never stops the others.
+
+use std::sync::{
+    Barrier,
+    atomic::{AtomicUsize, Ordering::SeqCst},
+};
+
+use decklog::Predicate;
+use tracing_subscriber::layer::{self, Layer, SubscriberExt};
+
+use crate::support::*;
+
+/// Waits until the observer, which shares the bad controller's cache, has run for a new object.
+async fn others_go_on(scene: &Scene<'_>, seen: &Seen<String>) {
+    scene.put("later", "1").await;
+    seen.has("later=1").await;
+}
+
+#[tokio::test]
+async fn a_handler_that_panics_is_reported_and_retried() {
+    let Some(scene) = Scene::new().await else { return };
+    let build = |seen: &Seen<String>| {
+        let bad = Controller::<ConfigMap>::new("bad").reconcile(|map, _| async move {
+            assert!(value(&map) != "poison", "poisoned");
+            Ok(Action::done())
+        });
+        app(bad).controller(observer(seen))
+    };
+    let seen = Seen::new();
+    let engine = scene.start(build(&seen)).await;
+    scene.put("a", "poison").await;
+    let line = scene.log.line("panicked: poisoned").await;
+    assert!(
+        line.contains("ERROR") && line.contains(&format!(r#"controller="bad" key={}/a"#, scene.namespace)),
+        "{line}"
+    );
+    others_go_on(&scene, &seen).await;
+    let has =
+        |test: fn(&Run) -> bool| scene.state.runs().iter().any(|run| &*run.start.controller == "bad" && test(run));
+    until("it is retried", || has(|run| run.start.triggers == [Trigger::Retry])).await;
+    until("its other keys run", || has(|run| run.outcome == Some(Outcome::Done))).await;
+    engine.shutdown().await;
+    scene.state.assert_replays(|| build(&Seen::new()));
+}
+
+#[tokio::test]
+async fn a_handler_that_never_finishes_is_timed_out() {
+    let Some(scene) = Scene::new().await else { return };
+    let build = |seen: &Seen<String>| {
+        let stuck = Controller::<ConfigMap>::new("stuck").timeout(SECOND / 4).reconcile(|_, _| std::future::pending());
+        app(stuck).controller(observer(seen))
+    };
+    let seen = Seen::new();
+    let engine = scene.start(build(&seen)).await;
+    scene.put("a", "1").await;
+    assert!(scene.log.line("timed out").await.contains("stuck"));
+    others_go_on(&scene, &seen).await;
+    engine.shutdown().await;
+    assert!(scene.state.runs().iter().any(|run| run.outcome == Some(Outcome::TimedOut)));
+    scene.state.assert_replays(|| build(&Seen::new()));
+}
+
+#[tokio::test]
+async fn a_handler_that_blocks_its_thread_is_reported_and_holds_up_no_shutdown() {
+    let Some(scene) = Scene::new().await else { return };
+    let (gate, seen) = (Arc::new(Barrier::new(2)), Seen::new());
+    let block = with(&gate, |_, cx, gate| async move {
+        gate.wait();
+        cx.create(&config_map("too-late", "1")).await?;
+        Ok(Action::done())
+    });
+    let timeouts = Timeouts { blocked: SECOND / 2, drain: SECOND / 10, ..Timeouts::default() };
+    let build = app(Controller::<ConfigMap>::new("blocker").reconcile(block)).controller(observer(&seen));
+    let engine = scene.start_with(build, scene.options().timeouts(timeouts)).await;
+    scene.put("a", "1").await;
+    let culprit = format!(r#"controller="blocker" running=[{}/a]"#, scene.namespace);
+    assert!(scene.log.line(&culprit).await.contains("has blocked its thread"));
+    assert!(engine.status().controllers[0].blocked);
+    others_go_on(&scene, &seen).await;
+
+    engine.shutdown().await;
+    assert!(scene.state.runs().iter().any(|run| run.outcome == Some(Outcome::Interrupted)));
+    gate.wait();
+    scene.log.line("interrupted").await;
+    assert_eq!(
+        scene.proxy.requests(Match::writes()).len(),
+        0,
+        "a run that wakes after the end cannot write unrecorded"
+    );
+}
+
+#[tokio::test]
+async fn a_predicate_map_or_index_that_panics_costs_only_its_own_answer() {
+    let Some(scene) = Scene::new().await else { return };
+    fn check(map: &ConfigMap) -> String {
+        assert!(value(map) != "poison", "poisoned");
+        value(map).into()
+    }
+    let maps = Watch::<ConfigMap>::new()
+        .index("value", |map| [check(map)])
+        .triggers(|map, _| Ok([Key::new(&map.namespace().unwrap(), &check(map))]));
+    let seen = Seen::new();
+    let count = with(&seen, |_, cx, seen| async move {
+        seen.push(cx.index::<ConfigMap>("value", "w")?.len());
+        Ok(Action::done())
+    });
+    let picky = Predicate::new(|_, new: Option<&Widget>| panic!("cannot judge {}", new.is_some()));
+    let _engine = scene.start(app(Controller::new("widgets").when(picky).watch(maps).reconcile(count))).await;
+    scene.widget("w", 1).await;
+    seen.has(0).await;
+    scene.put("bad", "poison").await;
+    scene.put("good", "w").await;
+    seen.has(1).await;
+    for report in ["panicked on Widget", "panicked on ConfigMap", "left out of the index value"] {
+        scene.log.line(report).await;
+    }
+}
+
+/// Panics at the end of each of the next few syncs, inside the supervisor.
+struct Saboteur(Arc<AtomicUsize>);
+
+impl<S: tracing::Subscriber> Layer<S> for Saboteur {
+    fn on_event(&self, event: &tracing::Event<'_>, _: layer::Context<'_, S>) {
+        let is_end_of_sync = event.metadata().fields().field("changes").is_some();
+        assert!(!is_end_of_sync || self.0.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_err(), "sabotage");
+    }
+}
+
+#[tokio::test]
+async fn a_supervisor_that_panics_is_restarted_and_loses_no_trigger() {
+    let Some(scene) = Scene::new().await else { return };
+    let (panics, seen) = (Arc::new(AtomicUsize::new(1)), Seen::new());
+    let sabotaged = scene.log.subscriber(tracing::Level::DEBUG).with(Saboteur(panics.clone()));
+    let _logging = tracing::subscriber::set_default(sabotaged);
+    scene.put("a", "1").await;
+    scene.put("b", "1").await;
+    let _engine = scene.start(app(observer(&seen))).await;
+    seen.at_least(2).await;
+
+    scene.proxy.on_open_watches(Match::watches(), Fault::Silence).await;
+    scene.put("a", "2").await;
+    scene.delete::<ConfigMap>("b").await;
+    panics.store(1, SeqCst);
+    scene.proxy.on_open_watches(Match::watches(), Fault::Cut).await;
+    until("it has panicked twice", || scene.log.lines("panicked and is restarted").len() == 2).await;
+    others_go_on(&scene, &seen).await;
+    seen.at_least(5).await;
+    assert_eq!(seen.sorted(), ["-b=1", "a=1", "a=2", "b=1", "later=1"]);
+}

@@ -1,0 +1,18 @@
+//! The engine against a real API server, from the socket to the replay.
+
+mod bad_input;
+mod commands;
+mod containment;
+mod context;
+mod crowds;
+mod disk;
+mod outcomes;
+mod requests;
+mod restart;
+mod scopes;
+mod secrets;
+mod support;
+mod verdicts;
+mod watches;
+mod websites;
+mod writes;
