@@ -145,6 +145,6 @@ fn a_mistake_in_a_kubeconfig_is_located_and_not_quoted() {
     let path = state.beside("kubeconfig", "users:\n- name: a\n  user:\n    token: hush\n\tbad: 1\n");
     for command in [command(&["run"]).env("KUBECONFIG", &path), &mut command(&["run", "--kubeconfig", &path])] {
         let stderr = finish(command).exits(2).stderr;
-        assert!(stderr.contains("mistake at line 4") && !stderr.contains("hush"), "{stderr}");
+        assert!(stderr.contains("JSON at line 4") && !stderr.contains("hush"), "{stderr}");
     }
 }
