@@ -54,7 +54,8 @@ async fn a_busy_history_replays_with_no_server_and_shows_a_changed_field() {
     scene.fill::<Website>(SITES / 4, |_| site(3)).await;
     join_all((0..SITES).map(async |index| scene.delete::<Website>(&format!("n{index}")).await)).await;
     let get = || operator(&["journal", "get", scene.state.path(), "websites", "--json"]).exits(0).stdout;
-    until("the journal has every deletion", || get().contains(r#""items": []"#)).await;
+    until("the journal has every deletion", || serde_json::from_str::<Value>(&get()).unwrap()["items"] == json!([]))
+        .await;
     running.stop().await;
     server.stop();
 
