@@ -39,6 +39,8 @@ pub(super) struct Audit {
     schedules: BTreeMap<Slot, Schedule>,
     /// Keys whose latest run is one that a start added.
     restarted: BTreeSet<Slot>,
+    /// Schedules that were cleared, which is right if the record of the object's removal follows.
+    cleared: BTreeMap<Key, Problem>,
     owed: BTreeSet<(Slot, String)>,
     streaks: BTreeMap<Slot, (Timestamp, u32)>,
 }
@@ -73,14 +75,20 @@ impl Audit {
                 self.owed.retain(|((_, key), _)| key.cluster() != &**cluster);
                 self.written.retain(|(key, _), _| key.cluster() != &**cluster);
             }
-            Record::Removed { object, .. } => self.schedules.retain(|(_, key), _| key != object.key()),
+            Record::Removed { object, .. } => {
+                self.schedules.retain(|(_, key), _| key != object.key());
+                self.cleared.remove(object.key());
+            }
             Record::Scheduled { controller, key, schedule } => {
                 self.reschedule((controller.clone(), key.clone()), *schedule, *time)?;
             }
             Record::Owed { controller, deletion } => {
                 self.owed.insert(((controller.clone(), deletion.last.key().clone()), deletion.last.uid().into()));
             }
-            Record::RunStarted(start) => self.start_run(*position, start, *time, state)?,
+            Record::RunStarted(start) => {
+                self.check_cleared()?;
+                self.start_run(*position, start, *time, state)?;
+            }
             Record::Step { step, .. } => self.take_step(*position, step, state)?,
             Record::RunEnded { run, outcome } => {
                 if let (Some((controller, key)), Outcome::Panicked(message)) = (self.open.remove(run), outcome) {
@@ -176,11 +184,21 @@ impl Audit {
         let is_kept = (new.failures == 0 || new.failures >= old.failures)
             && keeps(old.enqueued_at, new.enqueued_at)
             && (!is_routine || keeps(old.requeue_at, new.requeue_at));
-        require(is_kept, PENDING, || format!("the schedule of {} for {} went from {old:?} to {new:?}", slot.0, slot.1))
+        let detail = || format!("the schedule of {} for {} went from {old:?} to {new:?}", slot.0, slot.1);
+        match require(is_kept, PENDING, detail) {
+            Err(problem) if new == Schedule::default() => drop(self.cleared.insert(slot.1, problem)),
+            other => other?,
+        }
+        Ok(())
+    }
+
+    fn check_cleared(&self) -> Verdict {
+        self.cleared.values().next().cloned().map_or(Ok(()), Err)
     }
 
     /// At rest, a controller that nothing holds up has nothing overdue.
     pub(super) fn conclude(&self, caches: &[CacheStatus], controllers: &[ControllerStatus], end: Timestamp) -> Verdict {
+        self.check_cleared()?;
         let is_free = |(controller, key): &Slot| {
             caches.iter().all(|cache| cache.watching)
                 && caches.iter().any(|cache| &*cache.cluster == key.cluster())

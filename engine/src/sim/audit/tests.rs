@@ -118,3 +118,17 @@ fn pending_work_that_is_never_done_is_noticed() {
     let is_delivery = |record: &Record| matches!(record, Record::RunStarted(start) if start.delivery.is_some());
     assert_eq!(audit(lose(is_delivery)).unwrap(), PENDING);
 }
+
+#[test]
+fn a_timer_that_a_restart_kept_may_go_with_its_object() {
+    let waiting = || Controller::<ConfigMap>::new("maps").reconcile(async |_, _| Ok(Action::requeue_after(HOUR)));
+    let script = async |sim: &Sim| {
+        sim.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "waits"}})).await?;
+        sim.advance(Duration::from_secs(1)).await;
+        sim.crash();
+        sim.start().await;
+        sim.advance(Duration::from_secs(1)).await;
+        sim.delete::<ConfigMap>("waits").await
+    };
+    Sim::test(move || App::new("maps", &()).controller(waiting()), script);
+}
