@@ -1,6 +1,7 @@
 //! The operators that are built into the `decklog` command.
 
 pub mod access_log;
+pub mod cce;
 pub mod flat_network;
 pub mod kcp_publish;
 pub mod website;
@@ -17,6 +18,8 @@ use serde::{Deserialize, Serialize};
 pub enum Operator {
     /// Turns on Envoy access logs for workloads in other clusters
     AccessLog,
+    /// Creates, imports and updates Huawei Cloud CCE clusters
+    Cce,
     /// Gives Pods addresses on macvlan and ipvlan subnets
     FlatNetwork,
     /// Publishes custom resources as APIs of a kcp workspace
@@ -33,6 +36,9 @@ pub struct Config {
     /// The operators, by name
     #[arg(value_name = "OPERATOR", required = true)]
     pub operators: Vec<Operator>,
+    /// The flags of `cce`.
+    #[command(flatten)]
+    pub cce: cce::Flags,
     /// The flags of `access-log`.
     #[command(flatten)]
     pub access_log: access_log::Flags,
@@ -55,6 +61,7 @@ pub fn app(config: Config) -> App {
     let chosen = if config.operators.is_empty() { Operator::value_variants() } else { &config.operators };
     BTreeSet::from_iter(chosen).into_iter().fold(app, |app, operator| match operator {
         Operator::AccessLog => access_log::install(app, &config.access_log),
+        Operator::Cce => cce::install(app, &config.cce),
         Operator::FlatNetwork => flat_network::install(app),
         Operator::KcpPublish => kcp_publish::install(app, &config.kcp_publish),
         Operator::Website => website::install(app),

@@ -1,6 +1,7 @@
 //! The built-in operators: as the `decklog` command against a real API server, and in simulation.
 
 mod access_log;
+mod cce;
 mod flat_network;
 mod kcp_publish;
 pub mod support;
