@@ -138,6 +138,8 @@ pub struct ControllerSpec {
     pub streams: Vec<Arc<Outside>>,
     /// How many runs may be under way at once, in each cluster.
     pub concurrency: usize,
+    /// Whether a write whose outcome is unknown holds up the next run of any key, and not only of its own.
+    pub is_serial: bool,
     /// When a run is cancelled.
     pub timeout: Duration,
     /// The least time between the starts of two runs of one key.

@@ -52,7 +52,7 @@ pub use controller::{Access, Controller, Predicate, Watch};
 pub use decklog_actors::{
     CacheStatus, ClusterStatus, Clusters, Connect, ControllerStatus, JournalStatus, StartError, Status, Timeouts,
 };
-pub use decklog_store::{Availability, Key, Kind, LOCAL, diff::FieldChange, journal::Retention};
+pub use decklog_store::{Availability, Key, Kind, LOCAL, cache::Numbers, diff::FieldChange, journal::Retention};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use object::{Object, kind_of};

@@ -3,6 +3,7 @@
 mod ensure;
 mod fights;
 mod generating;
+mod allocate;
 mod reconcile;
 mod second_cluster;
 mod set_chaos;

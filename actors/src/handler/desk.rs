@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use decklog_store::{Deletion, Delivery, Key, LOCAL, Name, Position, Printable, Record, Schedule, State, Trigger};
+use decklog_store::{
+    Deletion, Delivery, Key, LOCAL, Name, Position, Printable, Record, Request, Schedule, State, Trigger,
+};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -55,6 +57,8 @@ struct Lane {
     /// Whether every cache that its runs depend on is confirmed.
     is_open: bool,
     collapses: u64,
+    /// What a serial controller's last run left in doubt, for the next to resolve whatever its key.
+    doubts: Vec<Request>,
 }
 
 impl Desk {
@@ -263,12 +267,18 @@ impl Desk {
         let mut lanes = self.lanes.lock();
         let has_room =
             |lane: &&mut Lane| lane.is_open && lane.queue.waiting() > 0 && lane.queue.running() < self.spec.concurrency;
-        lanes.values_mut().filter(has_room).min_by_key(|lane| lane.queue.running())?.queue.take()
+        let lane = lanes.values_mut().filter(has_room).min_by_key(|lane| lane.queue.running())?;
+        let mut job = lane.queue.take()?;
+        job.doubts.append(&mut lane.doubts);
+        Some(job)
     }
 
-    pub(super) fn finish(&self, world: &World, job: Job, report: &Report, now: Timestamp) {
+    pub(super) fn finish(&self, world: &World, mut job: Job, report: &Report, now: Timestamp) {
         let key = job.key.clone();
         self.in_lane(key.cluster(), |lane| {
+            if self.spec.is_serial {
+                lane.doubts.append(&mut job.doubts);
+            }
             let next_due = lane.queue.next_due();
             if let Some(schedule) = lane.queue.finish(job, report, now) {
                 self.persist(world, &key, schedule);

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, ops::Deref, sync::Arc};
 use decklog_actors::{Clusters, Source, newest};
 use decklog_store::{
     Availability, Cache, Form, Key, Kind, LOCAL, Object as Stored, Printable, Query, Select, Selector, State,
+    cache::Numbers,
 };
 
 use super::{Door, Locate};
@@ -118,7 +119,7 @@ impl Caches {
     /// The objects that an [index](crate::Watch::index) files under a value.
     pub fn index<K: Object>(&self, name: &str, value: &str) -> Result<Listed<K>> {
         let (kind, cluster) = (self.cached_kind::<K>()?, self.home.cluster());
-        let index = self.declared.indexes.iter().find(|index| index.kind == *kind && index.name == name);
+        let index = self.declared.indexes.iter().find(|index| index.is(kind, name));
         let unknown =
             || format!("{} has no index named {name:?} on {kind}; declare it with `Watch::index`", self.declared.name);
         let index = index.ok_or_else(unknown)?;
@@ -134,6 +135,24 @@ impl Caches {
             _ => {}
         }
         Ok(self.decode_all(kind, found))
+    }
+
+    /// The numbers that objects hold in one pool of a [number index](crate::Watch::index_numbers).
+    ///
+    /// It costs only as much as has changed since it was last asked, however many numbers there are. A handler that
+    /// hands out a free one belongs in a [serial](crate::Controller::serial) controller.
+    pub fn numbers<K: Object>(&self, name: &str, pool: &str) -> Result<Numbers> {
+        let (kind, cluster, controller) = (self.cached_kind::<K>()?, self.home.cluster(), &self.declared.name);
+        let index = self.declared.number_indexes.iter().find(|index| index.is(kind, name)).ok_or_else(|| {
+            format!("{controller} has no number index named {name:?} on {kind}; declare it with `Watch::index_numbers`")
+        })?;
+        let state = self.query(kind, cluster, || Select::Index { name: name.into(), value: pool.into() });
+        let caches = self.caches::<K>(&state, kind, cluster, None)?;
+        self.check_kept(&state, kind, None)?;
+        if let (Sight::Through(Door::Replay(tape)), true) = (&self.sight, kind.is_sensitive()) {
+            tape.note_placeholders();
+        }
+        Ok(index.find(&state, &caches, pool))
     }
 
     /// One of the controller's own objects as it is now, unless it is gone.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use decklog_actors::Source;
 use decklog_store::{
     Cache, CacheId, Kind, Name, Object as Stored, Start, State,
-    cache::{Index, Indexer},
+    cache::{Index, Indexer, NumberIndex, Numbers},
 };
 use parking_lot::Mutex;
 
@@ -39,18 +39,28 @@ pub(crate) struct Declared {
     pub(crate) sources: Vec<Source>,
     pub(crate) access: BTreeMap<Kind, Access>,
     pub(crate) indexes: Vec<Arc<NamedIndex>>,
+    pub(crate) number_indexes: Vec<Arc<NamedIndex<(String, u128), NumberIndex>>>,
 }
 
-pub(crate) struct NamedIndex {
+/// An index `I` of the values `V` that a function gives for each object.
+pub(crate) struct NamedIndex<V = String, I = Index> {
     pub(crate) kind: Kind,
     pub(crate) name: String,
-    pub(crate) indexer: Box<Indexer>,
-    pub(crate) built: Mutex<BTreeMap<CacheId, Index>>,
+    pub(crate) indexer: Box<Indexer<V>>,
+    pub(crate) built: Mutex<BTreeMap<CacheId, I>>,
 }
 
 impl Declared {
     pub(crate) fn new(name: Name, kind: Option<Kind>, shared: Arc<Shared>) -> Self {
-        Self { name, kind, shared, sources: Vec::new(), access: BTreeMap::new(), indexes: Vec::new() }
+        Self {
+            name,
+            kind,
+            shared,
+            sources: Vec::new(),
+            access: BTreeMap::new(),
+            indexes: Vec::new(),
+            number_indexes: Vec::new(),
+        }
     }
 
     /// Allows access to a kind, and gives the kind as the app has it.
@@ -66,9 +76,15 @@ impl Declared {
             && self.indexes.iter().any(|index| index.kind == *kind && index.name == OWNER_LABEL)
     }
 
+    pub(crate) fn has_index(&self, kind: &Kind, name: &str) -> bool {
+        self.indexes.iter().any(|index| index.is(kind, name))
+            || self.number_indexes.iter().any(|index| index.is(kind, name))
+    }
+
     pub(crate) fn include(&mut self, other: &Self) {
         self.sources.extend(other.sources.iter().cloned());
         self.indexes.extend(other.indexes.iter().cloned());
+        self.number_indexes.extend(other.number_indexes.iter().cloned());
         other.access.iter().for_each(|(kind, access)| drop(self.allow(kind, *access)));
     }
 }
@@ -86,10 +102,27 @@ impl Shared {
 
 impl NamedIndex {
     pub(crate) fn find(&self, state: &State, cache: &Cache, value: &str) -> Vec<Arc<Stored>> {
+        self.with_built(state, cache, |index| index.find(cache, &self.indexer, value))
+    }
+}
+
+impl NamedIndex<(String, u128), NumberIndex> {
+    pub(crate) fn find(&self, state: &State, caches: &[&Cache], pool: &str) -> Numbers {
+        let find = |first| self.with_built(state, first, |index| index.find(caches, &self.indexer, pool));
+        caches.first().copied().map(find).unwrap_or_default()
+    }
+}
+
+impl<V, I: Default> NamedIndex<V, I> {
+    pub(crate) fn is(&self, kind: &Kind, name: &str) -> bool {
+        self.kind == *kind && self.name == name
+    }
+
+    fn with_built<T>(&self, state: &State, cache: &Cache, ask: impl FnOnce(&mut I) -> T) -> T {
         let mut built = self.built.lock();
         if !built.contains_key(&cache.id()) {
             built.retain(|id, _| state.cache(*id).is_some());
         }
-        built.entry(cache.id()).or_default().find(cache, &self.indexer, value)
+        ask(built.entry(cache.id()).or_default())
     }
 }

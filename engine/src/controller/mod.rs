@@ -46,6 +46,7 @@ impl<K: Object> Controller<K> {
             streams: Vec::new(),
             access: Vec::new(),
             concurrency: 16,
+            is_serial: false,
             timeout: Duration::from_secs(600),
             min_interval: Duration::ZERO,
             resync: None,
@@ -126,6 +127,15 @@ impl<K: Object> Controller<K> {
     pub fn concurrency(mut self, runs: usize) -> Self {
         self.draft.concurrency = runs;
         self
+    }
+
+    /// One run at a time in each cluster, which sees every write of the runs before it, for whatever key. If the answer
+    /// to one was lost, the next run waits for a live read of its target.
+    ///
+    /// It is for handlers that hand out something unique, such as a [free number](crate::Caches::numbers).
+    pub fn serial(mut self) -> Self {
+        self.draft.is_serial = true;
+        self.concurrency(1)
     }
 
     /// When a run is cancelled and retried. After 10 minutes by default.

@@ -39,6 +39,7 @@ pub(crate) struct Draft {
     pub(crate) streams: Vec<Arc<Outside>>,
     pub(crate) access: Vec<(Kind, Access)>,
     pub(crate) concurrency: usize,
+    pub(crate) is_serial: bool,
     pub(crate) timeout: Duration,
     pub(crate) min_interval: Duration,
     pub(crate) resync: Option<Duration>,
@@ -66,6 +67,7 @@ impl Draft {
             streams,
             access,
             concurrency,
+            is_serial,
             timeout,
             min_interval,
             resync,
@@ -98,6 +100,7 @@ impl Draft {
             reconciles,
             streams,
             concurrency,
+            is_serial,
             timeout,
             min_interval,
             resync,
@@ -115,6 +118,7 @@ impl Draft {
                 "needs a name of 1 to 63 letters, digits, '-', '_' or '.'"
             }
             _ if self.concurrency == 0 => "has a concurrency of 0, and would never run",
+            _ if self.is_serial && self.concurrency > 1 => "is serial, and so cannot have a concurrency above 1",
             _ if self.timeout.is_zero() || self.resync.is_some_and(|period| period.is_zero()) => {
                 "has a timeout or a resync period of zero"
             }

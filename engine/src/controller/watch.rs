@@ -17,7 +17,8 @@ use crate::{
 };
 
 type Map = dyn Fn(&Arc<Stored>, &Kind, &Caches) -> Result<Vec<Key>> + Send + Sync;
-type IndexFn = dyn Fn(&Stored, &Kind, &Decoder) -> Result<Vec<String>> + Send + Sync;
+type IndexFn<V> = dyn Fn(&Stored, &Kind, &Decoder) -> Result<Vec<V>> + Send + Sync;
+type Indexes<V> = Vec<(String, Arc<IndexFn<V>>)>;
 
 /// Which objects of a kind are cached, and which keys their changes trigger.
 ///
@@ -39,7 +40,8 @@ pub(crate) struct WatchDraft {
     pub(crate) clusters: Option<Clusters>,
     pub(super) tests: Vec<Filter>,
     triggers: Vec<Triggers>,
-    indexes: Vec<(String, Arc<IndexFn>)>,
+    indexes: Indexes<String>,
+    number_indexes: Indexes<(String, u128)>,
 }
 
 #[derive(Clone)]
@@ -71,7 +73,7 @@ impl Watch<DynamicObject> {
 impl<K: Object> Watch<K> {
     fn of(kind: Kind) -> Self {
         let form = if K::metadata_api() { Form::Metadata } else { Form::Lean };
-        let (namespaces, labels, fields, clusters, tests, triggers, indexes) = Default::default();
+        let (namespaces, labels, fields, clusters, tests, triggers, indexes, number_indexes) = Default::default();
         Self::from_draft(WatchDraft {
             kind,
             form,
@@ -83,6 +85,7 @@ impl<K: Object> Watch<K> {
             tests,
             triggers,
             indexes,
+            number_indexes,
         })
     }
 
@@ -166,10 +169,17 @@ impl<K: Object> Watch<K> {
     where
         I: IntoIterator<Item = String>,
     {
-        let index = move |object: &Stored, kind: &Kind, decoder: &Decoder| {
-            Ok(values(&decoder.once(kind, object)?).into_iter().collect())
-        };
-        self.draft.indexes.push((name.into(), Arc::new(index)));
+        self.draft.indexes.push((name.into(), index_fn(values)));
+        self
+    }
+
+    /// Keeps track of the numbers that objects hold, such as addresses or ports, for [`Caches::numbers`] to give. A
+    /// pure function gives each object's, as `(pool, number)`.
+    pub fn index_numbers<I>(mut self, name: impl Into<String>, held: impl Fn(&K) -> I + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item = (String, u128)>,
+    {
+        self.draft.number_indexes.push((name.into(), index_fn(held)));
         self
     }
 }
@@ -218,11 +228,17 @@ impl WatchDraft {
         };
         let sources: Vec<_> = namespaces.into_iter().map(source).collect();
 
-        for (name, index) in &self.indexes {
-            if declared.indexes.iter().any(|other| other.kind == kind && other.name == *name) {
+        let mut names = std::collections::BTreeSet::new();
+        for name in self.indexes.iter().map(|(name, _)| name).chain(self.number_indexes.iter().map(|(name, _)| name)) {
+            if !names.insert(name) || declared.has_index(&kind, name) {
                 return Err(misuse(&format_args!("two of its indexes are named {name:?}")));
             }
+        }
+        for (name, index) in &self.indexes {
             declared.indexes.push(Arc::new(named_index(name, index.clone(), &kind, declared)));
+        }
+        for (name, index) in &self.number_indexes {
+            declared.number_indexes.push(Arc::new(named_index(name, index.clone(), &kind, declared)));
         }
         if self.triggers.iter().any(|trigger| matches!(trigger, Triggers::Owners { .. })) {
             let owner =
@@ -300,8 +316,17 @@ fn owners(object: &Stored, of: &Kind, declared: &Declared, only_controller: bool
     keys
 }
 
+fn index_fn<K: Object, I: IntoIterator>(values: impl Fn(&K) -> I + Send + Sync + 'static) -> Arc<IndexFn<I::Item>> {
+    Arc::new(move |object, kind, decoder| Ok(values(&decoder.once(kind, object)?).into_iter().collect()))
+}
+
 /// An object that the index function cannot take is filed under nothing, and holds up no other.
-fn named_index(name: &str, index: Arc<IndexFn>, kind: &Kind, declared: &Declared) -> NamedIndex {
+fn named_index<V: 'static, I>(
+    name: &str,
+    index: Arc<IndexFn<V>>,
+    kind: &Kind,
+    declared: &Declared,
+) -> NamedIndex<V, I> {
     let (shared, indexed, label) = (declared.shared.clone(), kind.clone(), name.to_owned());
     let indexer = move |object: &Stored| {
         let values = catch_unwind(AssertUnwindSafe(|| index(object, &indexed, &shared.decoder)));

@@ -11,7 +11,7 @@ use super::{Cache, Slot};
 use crate::{Key, Object};
 
 /// Gives the values that an object is filed under.
-pub type Indexer = dyn Fn(&Object) -> Vec<String> + Send + Sync;
+pub type Indexer<V = String> = dyn Fn(&Object) -> Vec<V> + Send + Sync;
 
 /// An index over one cache.
 ///

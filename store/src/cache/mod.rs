@@ -4,6 +4,7 @@
 //! consistent view without a lock, and how replay keeps the view that each read had.
 
 mod index;
+mod numbers;
 mod overlay;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use imbl::OrdMap;
 pub use index::{Index, Indexer};
+pub use numbers::{NumberIndex, Numbers};
 pub use overlay::{Overlay, Tombstone};
 
 use crate::{Binding, Key, Name, Object, Position, Scope, Version, Via, object::Dictionary};
