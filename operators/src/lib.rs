@@ -42,6 +42,9 @@ pub struct Config {
     /// The flags of `access-log`.
     #[command(flatten)]
     pub access_log: access_log::Flags,
+    /// The flags of `flat-network`.
+    #[command(flatten)]
+    pub flat_network: flat_network::Flags,
     /// The flags of `kcp-publish`.
     #[command(flatten)]
     pub kcp_publish: kcp_publish::Flags,
@@ -62,7 +65,7 @@ pub fn app(config: Config) -> App {
     BTreeSet::from_iter(chosen).into_iter().fold(app, |app, operator| match operator {
         Operator::AccessLog => access_log::install(app, &config.access_log),
         Operator::Cce => cce::install(app, &config.cce),
-        Operator::FlatNetwork => flat_network::install(app),
+        Operator::FlatNetwork => flat_network::install(app, &config.flat_network),
         Operator::KcpPublish => kcp_publish::install(app, &config.kcp_publish),
         Operator::Website => website::install(app),
     })

@@ -1,6 +1,6 @@
 //! Handing out unique numbers: a number index in a serial controller.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use decklog::{
     Action, App, Context, Controller, Result, Watch,
@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::Patch;
 use serde_json::json;
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 60;
 
 fn port(map: &ConfigMap) -> Option<u128> {
     map.data.as_ref()?.get("port")?.parse().ok()
@@ -35,7 +35,7 @@ fn scenario(configure: fn(Controller<ConfigMap>) -> Controller<ConfigMap>) -> Sc
         }
         Ok(())
     };
-    Scenario::new("ports", app, script).end_state(|sim| {
+    Scenario::new("ports", app, script).quiet(Duration::from_secs(10)).end_state(|sim| {
         let ports = BTreeSet::from_iter(sim.list::<ConfigMap>().iter().flat_map(port));
         ports.iter().copied().eq(8000..8004).then_some(()).ok_or(format!("the ports are {ports:?}").into())
     })

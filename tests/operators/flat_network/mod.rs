@@ -1,9 +1,10 @@
-use decklog_tests::Server;
+//! `flat-network`. No kubelet, workload controller or CNI plugin runs, so the tests stand in for those.
 
-use crate::support::Decklog;
-
-#[tokio::test]
-async fn starts_and_stops() {
-    let Some(server) = Server::shared().await else { return };
-    Decklog::start(server, &["flat-network"]).await.stop();
-}
+mod allocation;
+mod chaos;
+mod crowd;
+mod flaws;
+mod invalid;
+mod samples;
+mod services;
+mod view;
