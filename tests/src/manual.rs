@@ -12,5 +12,6 @@ pages! {
     generating: "styles/generating.md",
     status: "styles/status.md",
     testing: "testing.md",
+    allocate: "styles/allocate.md",
     reconcile: "styles/reconcile.md",
 }
