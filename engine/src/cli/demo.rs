@@ -27,10 +27,12 @@ impl DemoFlags {
     pub(super) fn run<C: DeserializeOwned>(&self, app: &App, build: impl Fn(C) -> App) -> anyhow::Result<Conclusion> {
         let scenarios = scenarios(app)?;
         let scenario = scenarios.iter().find(|scenario| scenario.name() == "demo").unwrap_or(&scenarios[0]);
-        // The second write is early enough to leave work undone.
-        let crash_points = scenario.trial(0, &[]).crash_points;
-        let crash = crash_points.into_iter().filter(|point| point.fault == Fault::CrashAfterWrite).take(2).last();
-        let trial = scenario.trial(0, crash.as_slice());
+        let mut trial = scenario.trial(0, &[]);
+        // A script may choose the moment itself. Otherwise, the second write is early enough to leave work undone.
+        if !trial.story.iter().any(|happening| happening.step == "crash") {
+            let crash = trial.crash_points.into_iter().filter(|it| it.fault == Fault::CrashAfterWrite).take(2).last();
+            trial = scenario.trial(0, crash.as_slice());
+        }
         if let Some(problem) = &trial.problem {
             bail!("the scenario {} fails: {problem}", scenario.name());
         }

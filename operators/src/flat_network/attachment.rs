@@ -19,17 +19,16 @@ type DefinitionMeta = PartialObjectMeta<CustomResourceDefinition>;
 /// Attachments are not watched, so that the operator is ready without Multus. This is how soon drift is repaired.
 const RESYNC: Duration = Duration::from_secs(600);
 
-/// The flags of `flat-network`.
+/// The operator's flags.
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
-#[command(next_help_heading = "flat-network")]
 #[group(skip)]
 #[serde(default)]
 pub struct Flags {
     /// How the CNI plugin announces a Pod's address
-    #[arg(long, value_enum, value_name = "POLICY", default_value_t)]
+    #[arg(long, help_heading = "flat-network", value_enum, value_name = "POLICY", default_value_t)]
     pub arp_policy: ArpPolicy,
     /// Have the CNI plugin turn proxy ARP on
-    #[arg(long)]
+    #[arg(long, help_heading = "flat-network")]
     pub proxy_arp: bool,
 }
 
