@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    cases::{CASES, Case, Input, simulation},
+    cases::{CASES, Case, Input, allocation, simulation},
     contenders::{CONTENDERS, Job},
     pods::Pods,
     report::Row,
@@ -66,9 +66,14 @@ fn main() -> Result<()> {
         return contenders::contend(job);
     }
     let cases: Vec<_> = CASES.iter().filter(|case| case.name.contains(&args.case)).collect();
-    let simulates = simulation::NAME.contains(&args.case);
-    let names: Vec<_> = CASES.iter().map(|case| case.name).chain([simulation::NAME]).collect();
-    ensure!(simulates || !cases.is_empty(), "no case matches {:?}; there are {}", args.case, names.join(", "));
+    let [simulates, allocates] = [simulation::NAME, allocation::NAME].map(|name| name.contains(&args.case));
+    let names: Vec<_> = CASES.iter().map(|case| case.name).chain([simulation::NAME, allocation::NAME]).collect();
+    ensure!(
+        simulates || allocates || !cases.is_empty(),
+        "no case matches {:?}; there are {}",
+        args.case,
+        names.join(", ")
+    );
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build, so its figures mean nothing. Use --release.");
     }
@@ -81,6 +86,9 @@ fn main() -> Result<()> {
     }
     if simulates {
         rows.push(simulation::measure(rounds, repeats)?);
+    }
+    if allocates {
+        rows.extend(allocation::measure(args.pods as usize, repeats)?);
     }
     if args.json {
         rows.iter().for_each(|row| println!("{}", row.to_json()));

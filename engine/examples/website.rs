@@ -1,5 +1,8 @@
 //! The tutorial operator: each Website gets a Deployment, a Service and a status.
 
+#[path = "website/scenarios.rs"]
+pub mod scenarios;
+
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use decklog::{Action, App, Context, Controller, Error, Result};
@@ -74,17 +77,15 @@ pub async fn reconcile(site: Arc<Website>, cx: Context) -> Result<Action> {
 
 /// The whole operator, from its configuration alone.
 pub fn app(config: Config) -> App {
-    install(App::new("website", &config), config)
-}
-
-/// Adds it to an app, which may hold other operators too.
-pub fn install(app: App, config: Config) -> App {
-    app.crd::<Website>()
+    App::new("website", &config)
+        .crd::<Website>()
         .service(move || std::future::ready(Ok(Dns(config.zones.clone()))))
         .controller(Controller::new("website").owns::<Deployment>().owns::<Service>().reconcile(reconcile))
+        .scenario(scenarios::twenty_sites())
+        .scenario(scenarios::demo())
 }
 
-/// `run`, `replay`, `journal` and the rest.
+/// `run`, `replay`, `journal`, `chaos`, `demo` and the rest.
 pub fn main() -> ExitCode {
     decklog::cli::main(app)
 }

@@ -4,7 +4,6 @@ pub mod access_log;
 pub mod cce;
 pub mod flat_network;
 pub mod kcp_publish;
-pub mod website;
 
 use std::collections::BTreeSet;
 
@@ -24,8 +23,6 @@ pub enum Operator {
     FlatNetwork,
     /// Publishes custom resources as APIs of a kcp workspace
     KcpPublish,
-    /// Serves Websites, as in the tutorial
-    Website,
 }
 
 /// The operators to run, and the flags of each.
@@ -67,6 +64,5 @@ pub fn app(config: Config) -> App {
         Operator::Cce => cce::install(app, &config.cce),
         Operator::FlatNetwork => flat_network::install(app, &config.flat_network),
         Operator::KcpPublish => kcp_publish::install(app, &config.kcp_publish),
-        Operator::Website => website::install(app),
     })
 }

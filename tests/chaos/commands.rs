@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::ensure;
-use decklog_operators::website::scenarios;
+use decklog_operators::flat_network::scenario;
 use decklog_tests::{Process, eventually, share};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Config, config::Kubeconfig};
@@ -39,9 +39,9 @@ fn assert_refused(args: &[&str], cause: &str) {
 fn a_seed_gives_the_same_journal_in_two_processes() {
     let seeds = share(2, 100);
     let digests = (0..seeds).map(|seed| {
-        let args = ["chaos", "website", "--scenario", "twenty-sites", "--json", "--seed", &seed.to_string()];
+        let args = ["chaos", "flat-network", "--scenario", "churn", "--json", "--seed", &seed.to_string()];
         let theirs: Value = serde_json::from_str(&printed(&args)).unwrap();
-        let ours = scenarios::twenty_sites().seed(seed).digest();
+        let ours = scenario::churn().seed(seed).digest();
         assert_eq!(theirs["digest"], ours, "seed {seed}");
         ours
     });
@@ -52,12 +52,12 @@ fn a_seed_gives_the_same_journal_in_two_processes() {
 fn a_simulated_journal_replays_like_any_other_and_is_never_overwritten() {
     let dir = TempDir::new().unwrap();
     let state = dir.path().to_str().unwrap();
-    let args = ["chaos", "website", "--scenario", "demo", "--seed", "1", "--state-dir", state];
+    let args = ["chaos", "flat-network", "--scenario", "demo", "--seed", "1", "--state-dir", state];
     assert!(printed(&args).contains("crash after a write"));
     let counts: Value = serde_json::from_str(printed(&["replay", state, "--json"]).lines().last().unwrap()).unwrap();
     assert!(counts["identical"].as_u64() > Some(0) && counts["diverged"] == 0, "{counts}");
     assert_refused(&args, "is not empty");
-    assert_refused(&["chaos", "website", "--scenario", "dmeo"], "there are twenty-sites, demo");
+    assert_refused(&["chaos", "flat-network", "--scenario", "dmeo"], "there are demo, churn, edits");
 }
 
 #[test]
@@ -65,6 +65,9 @@ fn the_demo_fits_a_screen_and_its_suggestions_work() {
     let dir = TempDir::new().unwrap();
     let story = printed(&["demo", "--state-dir", dir.path().to_str().unwrap()]);
     assert!(story.lines().count() <= 40 && story.contains("IS KILLED") && story.contains(" 0 diverged"), "{story}");
+    let lines = Vec::from_iter(story.lines());
+    let kills = Vec::from_iter(lines.windows(2).filter(|pair| pair[1].contains("IS KILLED")).map(|pair| pair[0]));
+    assert!(matches!(kills[..], [before] if before.contains("patch flatnetworkips")), "{story}");
     let suggested = story.lines().flat_map(|line| line.trim().strip_prefix(PROGRAM)?.split('#').next());
     let quick: Vec<Vec<_>> =
         suggested.filter(|it| !it.contains("chaos")).map(|it| it.split_whitespace().collect()).collect();

@@ -6,8 +6,10 @@ use decklog::{
     Action, App, ClusterSecrets, Clusters, Context, Controller, EffectError, Result,
     sim::{Fault, Scenario, Sim},
 };
-use decklog_operators::{Config, Operator, website::scenarios::site};
-use decklog_tests::share;
+use decklog_tests::{
+    share,
+    website::scenarios::{self, site},
+};
 use serde_json::json;
 
 use crate::cloud::{Cloud, Disk, app, disk};
@@ -22,18 +24,15 @@ fn size(sim: &Sim) -> i32 {
 
 #[test]
 fn a_day_passes_in_virtual_time() {
-    Sim::test(
-        || decklog_operators::app(Config::of(Operator::Website)),
-        async |sim| {
-            sim.apply(&site("shop", 2)).await?;
-            sim.settle().await;
-            let (runs, status_writes) = (sim.count("effect zone"), sim.count("patch websites"));
-            sim.advance(Duration::from_secs(24 * 3600)).await;
-            assert!((287..=288).contains(&(sim.count("effect zone") - runs)), "it requeues every five minutes");
-            assert_eq!(sim.count("patch websites"), status_writes);
-            Ok(())
-        },
-    );
+    Sim::test(scenarios::app, async |sim| {
+        sim.apply(&site("shop", 2)).await?;
+        sim.settle().await;
+        let (runs, status_writes) = (sim.count("effect zone"), sim.count("patch websites"));
+        sim.advance(Duration::from_secs(24 * 3600)).await;
+        assert!((287..=288).contains(&(sim.count("effect zone") - runs)), "it requeues every five minutes");
+        assert_eq!(sim.count("patch websites"), status_writes);
+        Ok(())
+    });
 }
 
 #[test]

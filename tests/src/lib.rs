@@ -17,6 +17,8 @@ mod manual;
 mod proxy;
 mod server;
 mod share;
+#[path = "../../engine/examples/website.rs"]
+pub mod website;
 
 pub use eventually::{eventually, eventually_within};
 pub use proxy::{Answer, Fault, Match, Proxy, Request, Rule};

@@ -1,9 +1,9 @@
 //! Every handler style, on the embedded cluster and on a real server.
 
+mod allocate;
 mod ensure;
 mod fights;
 mod generating;
-mod allocate;
 mod reconcile;
 mod second_cluster;
 mod set_chaos;

@@ -1,5 +1,6 @@
 //! What is measured. A case drives one contender through one scenario, and gives a value for each of its metrics.
 
+pub(crate) mod allocation;
 mod events;
 mod memory;
 pub(crate) mod simulation;

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use decklog::Options;
-use decklog_operators::{
-    Config, Operator,
+use decklog_tests::{
+    Server, ServerOptions,
     website::{
-        scenarios::{FEW, SITES, site, twenty_sites},
-        tutorial::Website,
+        Website,
+        scenarios::{self, FEW, SITES, site, twenty_sites},
     },
 };
-use decklog_tests::{Server, ServerOptions};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 use kube::{
     Api, CustomResourceExt,
@@ -84,7 +83,7 @@ async fn play(server: &Server) -> Result<Duration> {
     };
 
     let options = Options::new().state_dir(state.path()).namespace(&namespace);
-    let engine = decklog_operators::app(Config::of(Operator::Website)).start(server.config(), options).await?;
+    let engine = scenarios::app().start(server.config(), options).await?;
     for number in 0..SITES {
         apply(number, 1).await?;
     }

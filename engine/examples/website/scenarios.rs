@@ -3,22 +3,26 @@
 use std::time::Duration;
 
 use decklog::{
-    Result,
+    App, Result,
     sim::{Scenario, Sim},
 };
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::tutorial::{Website, WebsiteSpec};
-use crate::{Config, Operator};
+use super::{Config, Website, WebsiteSpec};
 
 /// How many sites [`twenty_sites`] makes. Then the first few are scaled, and as many of the last deleted.
 pub const SITES: usize = 20;
 /// How many that is.
 pub const FEW: usize = 4;
 
-/// A site in the configured zone.
+/// The operator, for sites in the zone `example.com`.
+pub fn app() -> App {
+    super::app(Config { zones: vec!["example.com".into()] })
+}
+
+/// A site in that zone.
 pub fn site(name: &str, replicas: i32) -> Website {
     Website::new(name, WebsiteSpec { host: format!("{name}.example.com"), image: "nginx:1.29".into(), replicas })
 }
@@ -49,7 +53,7 @@ pub fn demo() -> Scenario {
 }
 
 fn scenario(name: &str, script: impl AsyncFn(&Sim) -> Result<()> + Send + Sync + 'static) -> Scenario {
-    Scenario::new(name, || crate::app(Config::of(Operator::Website)), script)
+    Scenario::new(name, app, script)
         .at_rest("each site has its children and status", is_served)
         // Its periodic runs never have work left over.
         .quiet(Duration::from_secs(30))
