@@ -72,7 +72,7 @@ impl Listing {
         let written = slot.visible().filter(|_| is_overridden);
         let is_gone = |object: &&Arc<Object>| Some(object.uid()) != current_uid;
 
-        let gone_written = written.filter(is_gone);
+        let gone_written = slot.last_written().filter(|_| is_overridden).filter(is_gone);
         let gone_watched =
             watched.filter(is_gone).filter(|object| gone_written.is_none_or(|w| w.uid() != object.uid()));
         gone_watched.into_iter().chain(gone_written).for_each(|gone| push(Some(gone), None));
@@ -158,6 +158,21 @@ mod tests {
         assert_eq!(changes(None, Some("u2"), None), ["u2>"]);
         assert_eq!(changes(Some("u1"), Some("u2"), None), ["u2>"]);
         assert_eq!(changes(Some("u1"), Some("v3"), None), ["u1>", "v3>"]);
+    }
+
+    #[test]
+    fn so_is_one_that_responses_alone_showed_both_made_and_deleted() {
+        let (key, mut state) = (Key::new("", "a"), State::default());
+        let gone = decklog_store::cache::Tombstone { uid: Some("u".into()), version: "2".into() };
+        let overlays = [Overlay::Present(object("u2")), Overlay::Absent(gone)];
+        let overlaid = overlays.map(|overlay| Record::Overlaid { cache: 1, key: key.clone(), overlay });
+        let opened = Record::Opened { cluster: "".into(), scope: Arc::new(scope()) };
+        for (position, record) in (1..).zip([opened].into_iter().chain(overlaid)) {
+            state.apply(&Entry { position, time: state.time(), record });
+        }
+        let listing = Listing { began: 9, version: "5".into(), ..Listing::default() };
+        let differences = listing.differences(state.cache(1).unwrap());
+        assert!(matches!(&differences[..], [Difference { change: Change { old: Some(_), new: None }, .. }]));
     }
 
     #[test]

@@ -39,7 +39,13 @@ pub struct Cache {
 pub struct Slot {
     watched: Option<Arc<Object>>,
     watched_at: Position,
-    overlay: Option<Arc<(Position, Overlay)>>,
+    overlay: Option<Arc<Placed>>,
+}
+
+#[derive(Debug)]
+struct Placed {
+    overlay: (Position, Overlay),
+    last_written: Option<Arc<Object>>,
 }
 
 impl Slot {
@@ -69,7 +75,12 @@ impl Slot {
 
     /// The overlay and where the journal has it.
     pub fn placed_overlay(&self) -> Option<&(Position, Overlay)> {
-        self.overlay.as_deref()
+        self.overlay.as_ref().map(|placed| &placed.overlay)
+    }
+
+    /// The last state that a response has shown ahead of the watch, even if a tombstone has hidden it since.
+    pub fn last_written(&self) -> Option<&Arc<Object>> {
+        self.overlay.as_ref()?.last_written.as_ref()
     }
 
     /// Whether the overlay outlasts a list at `version` that was asked for after `began` and held `listed`.
@@ -169,6 +180,10 @@ impl Cache {
                         None => true,
                     }
             }
+            // The first list may be under way, with the object as it was before it left the selector.
+            Overlay::Absent(Tombstone { uid: None, .. }) if !self.confirmed => {
+                slot.and_then(Slot::overlay).is_none_or(|known| overlay.version() > known.version())
+            }
             Overlay::Absent(tombstone) => slot.and_then(Slot::visible).is_some_and(|object| tombstone.hides(object)),
         }
     }
@@ -179,7 +194,7 @@ impl Cache {
         slot.watched_at = position;
         if via == Via::Watch {
             self.version = object.version().0.into();
-            slot.overlay.take_if(|placed| placed.1.is_retired_by(object, removed));
+            slot.overlay.take_if(|placed| placed.overlay.1.is_retired_by(object, removed));
         }
         if slot.is_empty() {
             self.slots.remove(object.key());
@@ -187,7 +202,12 @@ impl Cache {
     }
 
     pub(crate) fn place(&mut self, position: Position, key: &Key, overlay: &Overlay) {
-        self.slots.entry(key.clone()).or_default().overlay = Some(Arc::new((position, overlay.clone())));
+        let slot = self.slots.entry(key.clone()).or_default();
+        let last_written = match overlay {
+            Overlay::Present(object) => Some(object.clone()),
+            Overlay::Absent(_) => slot.last_written().cloned(),
+        };
+        slot.overlay = Some(Arc::new(Placed { overlay: (position, overlay.clone()), last_written }));
     }
 
     pub(crate) fn confirm(&mut self, position: Position, began: Position, version: &str, binding: &Binding) {

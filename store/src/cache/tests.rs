@@ -28,6 +28,15 @@ fn visible(cache: &Cache) -> Option<&str> {
 }
 
 #[test]
+fn an_object_that_left_a_selector_during_the_first_list_stays_out() {
+    let mut cache = Cache::new(1, "".into(), Arc::new(pods()));
+    offer(&mut cache, 3, Overlay::Absent(Tombstone { uid: None, version: "5".into() }));
+    cache.observe(4, &pod("a", "u", 2), false, Via::Sync);
+    cache.confirm(5, 2, "4", &Binding::default());
+    assert_eq!(visible(&cache), None);
+}
+
+#[test]
 fn a_lagging_watch_never_takes_a_reader_back() {
     let mut cache = synced_at("1");
     offer(&mut cache, 3, Overlay::Present(pod("a", "u", 3)));
