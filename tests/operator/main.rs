@@ -2,14 +2,11 @@
 //!
 //! With `TEST_OPERATOR=changed` it is a later release of the same app, whose Deployments get a spare replica.
 
-#[path = "../../engine/examples/website.rs"]
-pub mod website;
-
 use std::{env, process::ExitCode, sync::Arc};
 
 use decklog::{Action, App, Context, Controller, Result};
+use decklog_tests::website::{self, Config, Website};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
-use website::{Config, Website};
 
 async fn reconcile_with_a_spare(site: Arc<Website>, cx: Context) -> Result<Action> {
     let mut site = Arc::unwrap_or_clone(site);
