@@ -79,6 +79,10 @@ impl Audit {
                 self.schedules.retain(|(_, key), _| key != object.key());
                 self.cleared.remove(object.key());
             }
+            // The watch may report the engine's own deletion much later.
+            Record::Overlaid { key: gone, overlay: Overlay::Absent(tombstone), .. } if tombstone.uid.is_some() => {
+                self.schedules.retain(|(_, key), _| key != gone);
+            }
             Record::Scheduled { controller, key, schedule } => {
                 self.reschedule((controller.clone(), key.clone()), *schedule, *time)?;
             }

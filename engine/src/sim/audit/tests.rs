@@ -132,3 +132,24 @@ fn a_timer_that_a_restart_kept_may_go_with_its_object() {
     };
     Sim::test(move || App::new("maps", &()).controller(waiting()), script);
 }
+
+#[test]
+fn a_timer_that_a_restart_kept_may_go_with_an_object_that_the_run_deletes() {
+    async fn expire(map: Arc<ConfigMap>, cx: Context) -> Result<Action> {
+        if cx.now() < crate::sim::Cluster::EPOCH + Duration::from_secs(60) {
+            return Ok(Action::requeue_after(HOUR));
+        }
+        cx.delete(&*map).await.map(|()| Action::done())
+    }
+    let script = async |sim: &Sim| {
+        sim.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "expires"}})).await?;
+        sim.advance(Duration::from_secs(120)).await;
+        sim.crash();
+        sim.inject(Fault::SilentWatch, "configmaps");
+        sim.start().await;
+        sim.advance(Duration::from_secs(1)).await;
+        sim.crash();
+        Ok(())
+    };
+    Sim::test(|| App::new("maps", &()).controller(Controller::new("maps").reconcile(expire)), script);
+}
