@@ -2,8 +2,10 @@
 
 pub mod access_log;
 pub mod cce;
+mod flags;
 pub mod flat_network;
 pub mod kcp_publish;
+pub mod static_ip;
 
 use std::collections::BTreeSet;
 
@@ -23,6 +25,8 @@ pub enum Operator {
     FlatNetwork,
     /// Publishes custom resources as APIs of a kcp workspace
     KcpPublish,
+    /// Gives nodes on AWS static addresses and firewall rules
+    StaticIp,
 }
 
 /// The operators to run, and the flags of each.
@@ -45,6 +49,9 @@ pub struct Config {
     /// The flags of `kcp-publish`.
     #[command(flatten)]
     pub kcp_publish: kcp_publish::Flags,
+    /// The flags of `static-ip`.
+    #[command(flatten)]
+    pub static_ip: static_ip::Flags,
 }
 
 impl Config {
@@ -64,5 +71,6 @@ pub fn app(config: Config) -> App {
         Operator::Cce => cce::install(app, &config.cce),
         Operator::FlatNetwork => flat_network::install(app, &config.flat_network),
         Operator::KcpPublish => kcp_publish::install(app, &config.kcp_publish),
+        Operator::StaticIp => static_ip::install(app, &config.static_ip),
     })
 }

@@ -4,4 +4,5 @@ mod access_log;
 mod cce;
 mod flat_network;
 mod kcp_publish;
+mod static_ip;
 pub mod support;

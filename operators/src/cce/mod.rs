@@ -19,7 +19,6 @@ mod validate;
 use std::{sync::Arc, time::Duration};
 
 use decklog::{App, Caches, Controller, GeneratingHandler, Key, Predicate, Result, StatusHandler, Watch};
-use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -28,6 +27,7 @@ use self::{
     api::ClusterConfig,
     cloud::{Connection, Endpoint, Https},
 };
+use crate::flags::duration;
 
 const FINALIZER: &str = "wrangler.cattle.io/cce-operator-remove";
 const BY_CREDENTIAL: &str = "credential";
@@ -86,10 +86,4 @@ fn concerned(secret: &Secret, caches: &Caches) -> Result<Vec<Key>> {
     let users = users.iter().map(|config| Key::new(&config.namespace().unwrap_or_default(), &config.name_any()));
     let is_child = secret.annotations().contains_key(secret::CLUSTER_ID);
     Ok(users.chain(is_child.then(|| Key::new(&namespace, &name))).collect())
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    let duration: SignedDuration = text.parse().map_err(|error| format!("{error}"))?;
-    let is_sensible = duration.is_positive() && duration <= SignedDuration::from_hours(24);
-    is_sensible.then(|| duration.unsigned_abs()).ok_or_else(|| "it must be above zero and at most 24h".into())
 }

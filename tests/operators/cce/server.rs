@@ -1,6 +1,6 @@
 //! The `decklog` command between a real API server and the fake.
 
-use std::{fs, path::Path, sync::Arc};
+use std::fs;
 
 use anyhow::ensure;
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
@@ -8,11 +8,6 @@ use decklog_operators::cce::{
     api::{ClusterConfig, Phase},
     model::{CA, Kind, Model, SECRETS},
     scenario::{REGION, import},
-};
-use decklog_store::{
-    Record,
-    journal::{History, Item},
-    storage::Directory,
 };
 use decklog_tests::{Server, ServerOptions, eventually};
 use k8s_openapi::api::core::v1::Secret;
@@ -99,7 +94,7 @@ async fn life_cycle(crds: Origin) {
     sdk::assert_agrees(&fake).await;
     fake.stop().await;
     println!("{}", operator.assert_replays());
-    let journal = journal_text(Path::new(&operator.state_dir()));
+    let journal = operator.journal();
     assert!(journal.contains("externalClusterTLSVerify") && journal.contains("huaweicredentialConfig-accessKey"));
     for (place, text) in [("journal", journal), ("log", operator.log()), ("status", shown)] {
         for secret in SECRETS {
@@ -168,17 +163,4 @@ async fn converged(configs: &Api<ClusterConfig>, model: &Model) -> Vec<ClusterCo
         Ok(configs)
     })
     .await
-}
-
-/// Every record, with its objects decompressed.
-fn journal_text(state: &Path) -> String {
-    let mut text = String::new();
-    for item in History::open(Arc::new(Directory::read(state).unwrap())).unwrap() {
-        let Item::Entry(entry) = item.unwrap() else { panic!("the journal is damaged") };
-        text += &format!("{:?}", entry.record);
-        if let Record::Changed { object, .. } | Record::Removed { object, .. } = &entry.record {
-            text += &String::from_utf8_lossy(&object.json());
-        }
-    }
-    text
 }

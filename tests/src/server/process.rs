@@ -19,11 +19,19 @@ pub struct Process {
 impl Process {
     /// Starts `program` in `dir`, where its output is appended to a log named after it.
     pub fn spawn(program: &Path, args: &[&str], dir: &Path) -> Self {
+        Self::spawn_with(program, args, dir, &[])
+    }
+
+    /// The same, with these variables set. Neither passes on the AWS settings of whoever runs the tests.
+    pub fn spawn_with(program: &Path, args: &[&str], dir: &Path, env: &[(&str, String)]) -> Self {
         // `kill 0` reaches only the process group made below: the guard and the program.
         const GUARDED: &str = r#"exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-"#;
         let log = dir.join(program.file_name().expect("a program has a name")).with_extension("log");
         let output = || File::options().create(true).append(true).open(&log).expect("the scratch folder is writable");
         let child = shell(GUARDED)
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| !name.to_string_lossy().starts_with("AWS_")))
+            .envs(env.iter().cloned())
             .arg(program)
             .args(args)
             .current_dir(dir)
