@@ -11,6 +11,7 @@ use decklog::{
     replay::{Replay, Summary},
 };
 use decklog_cluster::Cluster;
+use decklog_store::{journal::History, storage::Directory};
 use decklog_tests::{Server, eventually};
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
 use kube::{
@@ -104,6 +105,12 @@ impl Stage {
         let summary = Replay::open(self.state.path()).unwrap().run(|_: Value| app()).unwrap();
         assert!(summary.passed() && summary.runs > 0 && summary.identical == summary.runs, "{summary:#?}");
         summary
+    }
+
+    /// The records that have been written so far, as text.
+    pub(crate) fn journal(&self) -> String {
+        let history = History::open(Arc::new(Directory::read(self.state.path()).unwrap())).unwrap();
+        history.map(|item| format!("{:?}\n", item.unwrap())).collect()
     }
 
     pub(crate) fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
