@@ -4,6 +4,7 @@ mod allocate;
 mod ensure;
 mod fights;
 mod generating;
+mod chaos;
 mod clusters;
 mod events;
 mod handles;

@@ -50,7 +50,7 @@ async fn put_secret(stage: &Stage, name: &str, secret: Value) {
     crate::triggers::apply::<Secret>(stage, name, secret).await;
 }
 
-fn secret_of(kubeconfig: &str) -> Value {
+pub(crate) fn secret_of(kubeconfig: &str) -> Value {
     json!({"type": "solo.io/kubeconfig", "data": {"kubeconfig": k8s_openapi::ByteString(kubeconfig.into())}})
 }
 
