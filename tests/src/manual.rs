@@ -14,4 +14,9 @@ pages! {
     testing: "testing.md",
     allocate: "styles/allocate.md",
     reconcile: "styles/reconcile.md",
+    events: "styles/events.md",
+    predicates: "styles/predicates.md",
+    related: "styles/related.md",
+    handles: "styles/handles.md",
+    clusters: "styles/clusters.md",
 }
