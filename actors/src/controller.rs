@@ -8,7 +8,9 @@ use futures::{future::BoxFuture, stream::LocalBoxStream};
 use crate::Recorder;
 
 /// Decides which keys a change triggers, and adds them to the list. It sees the caches as they were before the change.
-pub type Route = dyn Fn(&Change, &State, &mut Vec<Key>) + Send + Sync;
+///
+/// If it cannot tell, it says why.
+pub type Route = dyn Fn(&Change, &State, &mut Vec<Key>) -> Result<(), String> + Send + Sync;
 
 /// Carries out one run.
 pub type Handler = dyn Fn(Input, Arc<Recorder>) -> BoxFuture<'static, Outcome> + Send + Sync;

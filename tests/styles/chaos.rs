@@ -289,6 +289,32 @@ fn copies_in_clusters_from_secrets() {
 }
 
 #[test]
+fn the_work_of_a_cluster_that_left_during_downtime_is_dropped() {
+    let app = || {
+        let controller =
+            Controller::new("maps").clusters(Clusters::Joined).on_deleted(async |_, _| Err("not yet".into()));
+        app_of(controller).cluster_secrets(decklog::ClusterSecrets::new())
+    };
+    Sim::test(app, async |sim| {
+        let (east, failing) = (sim.cluster("east"), async || sim.engine().await.status().controllers[0].delayed);
+        register(sim, "east", &east.kubeconfig()).await?;
+        put(&east, "a", "1", json!({})).await?;
+        sim.settle().await;
+        east.delete::<ConfigMap>("a").await?;
+        sim.settle().await;
+        assert_eq!(failing().await, 1);
+        sim.stop().await;
+        sim.delete::<Secret>("east").await?;
+        sim.start().await;
+        sim.advance(Duration::from_secs(3600)).await;
+        register(sim, "east", &east.kubeconfig()).await?;
+        sim.settle().await;
+        assert_eq!(failing().await, 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_controller_in_every_cluster() {
     let app = || {
         let controller = Controller::new("maps").clusters(Clusters::All).owns::<Lease>().on_created(publish);

@@ -26,6 +26,7 @@ on_both!(
     a_predicate_for_any_kind_filters_every_watch,
     a_change_to_a_child_triggers_its_owner,
     a_map_function_sees_old_and_new_metadata_and_reads_caches,
+    a_map_function_that_fails_triggers_every_key,
     a_resync_is_held_to_the_minimum_interval,
 );
 
@@ -179,6 +180,22 @@ async fn a_map_function_sees_old_and_new_metadata_and_reads_caches(stage: Stage)
     assert!(engine.handle::<Secret>().list().is_err(), "only metadata is kept");
     engine.shutdown().await;
     stage.assert_replays(|| app(&Seen::default()));
+}
+
+async fn a_map_function_that_fails_triggers_every_key(stage: Stage) {
+    let leases = Watch::<Lease>::new().triggers(|lease, _| -> Result<[Key; 0]> {
+        assert_ne!(lease.name_any(), "panics");
+        Err("it cannot be mapped".into())
+    });
+    let seen = Seen::default();
+    stage.put("a", json!({})).await;
+    let engine = stage.start(app_of(Controller::new("maps").watch(leases).reconcile(noting(&seen, "ran")))).await;
+    seen.wait_for("ran a=").await;
+    for (name, runs) in [("fails", 2), ("panics", 3)] {
+        apply::<Lease>(&stage, name, json!({})).await;
+        seen.wait_for_times("ran a=", runs).await;
+    }
+    engine.shutdown().await;
 }
 
 async fn a_resync_is_held_to_the_minimum_interval(stage: Stage) {

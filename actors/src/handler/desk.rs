@@ -47,6 +47,8 @@ pub(crate) struct Desk {
     pub(super) damper: Mutex<Damper>,
     /// When the handler actor last showed that its thread is free.
     pub(super) heartbeat: Mutex<Option<tokio::time::Instant>>,
+    /// The last changed object that could not be routed, until it is observed.
+    unmapped: Mutex<Option<Key>>,
     lanes: Mutex<BTreeMap<Name, Lane>>,
 }
 
@@ -63,8 +65,9 @@ struct Lane {
 
 impl Desk {
     pub(crate) fn new(spec: ControllerSpec, handler: Arc<Handler>) -> Self {
-        let (has_work, has_opened, damper, heartbeat, lanes) = Default::default();
-        Self { spec, handler, phase: Signal::new(Phase::Working), has_work, has_opened, damper, heartbeat, lanes }
+        let (has_work, has_opened, damper, heartbeat, unmapped, lanes) = Default::default();
+        let phase = Signal::new(Phase::Working);
+        Self { spec, handler, phase, has_work, has_opened, damper, heartbeat, unmapped, lanes }
     }
 
     /// Keeps a lane for each of these clusters that the controller runs for, and for no other.
@@ -140,18 +143,21 @@ impl Desk {
         }
     }
 
-    /// The keys that a change triggers. If the app's code panics, an object still triggers itself.
+    /// The keys that a change triggers. If the app's code fails, an object still triggers itself, and one of another
+    /// kind triggers every key once it is [observed](Self::observe).
     pub(crate) fn route(&self, source: &Source, change: &Change, state: &State) -> Vec<Key> {
         let (mut keys, changed) = (Vec::new(), change.latest().key());
-        if let Some(route) = &source.route
-            && let Err(panic) = catch_unwind(AssertUnwindSafe(|| route(change, state, &mut keys)))
-        {
-            let (controller, kind, panic) = (&*self.spec.name, &source.scope.kind, panic_message(&*panic));
-            tracing::error!(controller, panic, "a predicate or map function panicked on {kind} {changed}");
-            keys.extend(source.is_own.then(|| changed.clone()));
+        let Some(route) = &source.route else { return keys };
+        let routed = catch_unwind(AssertUnwindSafe(|| route(change, state, &mut keys)));
+        if let Err(problem) = routed.unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic)))) {
+            let (controller, kind, problem) = (&*self.spec.name, &source.scope.kind, Printable(problem));
+            tracing::error!(controller, "a predicate or map function failed on {kind} {changed}: {problem}");
+            match source.is_own {
+                true => keys.push(changed.clone()),
+                false => *self.unmapped.lock() = Some(changed.clone()),
+            }
         }
-        let near_change = |key: Key| if key.cluster() == LOCAL { key.in_cluster(changed.cluster()) } else { key };
-        if source.is_own { keys } else { keys.into_iter().map(|key| self.spec.place(near_change(key))).collect() }
+        if source.is_own { keys } else { keys.into_iter().map(|key| self.spec.place(key)).collect() }
     }
 
     /// Takes in a change that the journal has at `position`, with the keys that it was routed to.
@@ -165,6 +171,10 @@ impl Desk {
         deletion: Option<Deletion>,
     ) {
         let changed = change.latest().key();
+        let trigger = || Trigger::Change { kind: source.scope.kind.clone(), key: changed.clone(), position };
+        if !source.is_own && self.unmapped.lock().take_if(|key| key == changed).is_some() {
+            self.sweep(world, &trigger());
+        }
         let is_own_removal = source.is_own && change.new.is_none();
         if keys.is_empty() && !is_own_removal {
             return;
@@ -176,7 +186,6 @@ impl Desk {
                 self.persist(world, changed, Schedule::default());
             });
         }
-        let trigger = Trigger::Change { kind: source.scope.kind.clone(), key: changed.clone(), position };
         let takes_all = source.is_own && self.spec.deliveries == Deliveries::All;
         let delivery = deletion.map(Delivery::Deleted).or_else(|| {
             match (&change.old, change.new.clone().filter(|_| takes_all)?) {
@@ -187,8 +196,8 @@ impl Desk {
         for key in keys {
             // A lane that opens finds its deletions in the journal, and announces what exists as created.
             self.in_lane(key.cluster(), |lane| match delivery.clone().filter(|_| lane.is_open) {
-                Some(delivery) => self.deliver(lane, &key, delivery, trigger.clone(), now),
-                None => lane.queue.trigger(&key, trigger.clone(), now),
+                Some(delivery) => self.deliver(lane, &key, delivery, trigger(), now),
+                None => lane.queue.trigger(&key, trigger(), now),
             });
         }
     }

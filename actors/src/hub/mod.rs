@@ -105,7 +105,7 @@ impl Hub {
                     Some(command) => self.obey(command),
                 },
                 _ = synced.changed() => self.publish().await,
-                () = time::sleep_until(tidy_at.unwrap_or_else(Instant::now)), if tidy_at.is_some() => {
+                () = time::sleep_until(tidy_at.unwrap_or_else(Instant::now)), if tidy_at.is_some() && self.world.knows_clusters() => {
                     tidy_at = None;
                     self.close_unclaimed_caches();
                 }
@@ -220,6 +220,11 @@ impl Hub {
             state.caches().filter(|cache| !self.feeds.contains_key(&(cache.cluster().clone(), cache.scope().clone())))
         {
             self.world.journal.append(Record::Closed(cache.id()));
+        }
+        // A cluster that left while the engine was down still has its pending work.
+        let is_absent = |cluster: &&Name| !self.world.connections.read().contains_key(*cluster);
+        for cluster in state.caches().map(|cache| cache.cluster()).filter(is_absent).collect::<BTreeSet<_>>() {
+            self.world.journal.append(Record::Left(cluster.clone()));
         }
     }
 

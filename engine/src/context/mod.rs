@@ -59,12 +59,15 @@ impl Context {
     }
 
     /// The metadata of a child of the run's object: in its namespace, and controlled by it.
+    ///
+    /// In another cluster it has no owner, since that cluster's garbage collector would delete it at once.
     pub fn child(&self, name: impl Into<String>) -> ObjectMeta {
         let namespace = Some(self.key().namespace().to_owned()).filter(|namespace| !namespace.is_empty());
+        let is_here = self.object.as_ref().is_some_and(|object| object.key().cluster() == self.key().cluster());
         ObjectMeta {
             name: Some(name.into()),
             namespace,
-            owner_references: self.owner_reference().map(|owner| vec![owner]),
+            owner_references: self.owner_reference().filter(|_| is_here).map(|owner| vec![owner]),
             ..Default::default()
         }
     }

@@ -5,12 +5,12 @@ use std::{
 };
 
 use decklog_actors::{Clusters, Route, Source, StartError, panic_message};
-use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, Selector};
+use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, Selector, State};
 use kube::core::DynamicObject;
 
 use super::{Access, Declared, Predicate, declared::NamedIndex, predicate::Filter};
 use crate::{
-    Caches, Object, Result,
+    Caches, Locate, Object, Result,
     decode::Decoder,
     kind_of,
     styles::{Lifecycle, OWNER_LABEL, marked_owner},
@@ -153,13 +153,32 @@ impl<K: Object> Watch<K> {
     /// A change triggers the keys that a pure function gives for the old state and for the new one.
     ///
     /// The function may read the controller's caches. A key that names no cluster is in the controller's one
-    /// cluster, or else in the changed object's.
-    pub fn triggers<I>(mut self, map: impl Fn(&K, &Caches) -> Result<I> + Send + Sync + 'static) -> Self
+    /// cluster, or else in the changed object's. If the function fails, every key is triggered.
+    pub fn triggers<I>(self, map: impl Fn(&K, &Caches) -> Result<I> + Send + Sync + 'static) -> Self
     where
         I: IntoIterator<Item = Key>,
     {
+        self.maps(map, |key, changed| key.locate(changed))
+    }
+
+    /// The same, except that a key that names no cluster is in the local one, wherever the change was.
+    pub fn triggers_local<I>(self, map: impl Fn(&K, &Caches) -> Result<I> + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item = Key>,
+    {
+        self.maps(map, |key, _| key)
+    }
+
+    fn maps<I: IntoIterator<Item = Key>>(
+        mut self,
+        map: impl Fn(&K, &Caches) -> Result<I> + Send + Sync + 'static,
+        place: fn(Key, &Key) -> Key,
+    ) -> Self {
         self.draft.triggers.push(Triggers::Map(Arc::new(move |object, kind, caches| {
-            Ok(map(&*caches.decoder().shared(kind, object)?, caches)?.into_iter().collect())
+            Ok(map(&*caches.decoder().shared(kind, object)?, caches)?
+                .into_iter()
+                .map(|key| place(key, object.key()))
+                .collect())
         })));
         self
     }
@@ -262,42 +281,38 @@ impl WatchDraft {
         Some(Arc::new(move |change, state, keys| {
             let passes = tests.iter().flatten().all(|test| test(change, &kind, &declared.shared.decoder));
             if !passes && !change.new.as_ref().is_some_and(|object| lifecycle.holds_up(object)) {
-                return;
+                return Ok(());
             }
             if is_own {
-                return keys.push(change.latest().key().clone());
+                keys.push(change.latest().key().clone());
             }
             for object in change.old.iter().chain(&change.new) {
                 for trigger in &triggers {
-                    match trigger {
-                        Triggers::Owners { only_controller } => {
-                            keys.extend(owners(object, &kind, &declared, *only_controller))
-                        }
-                        Triggers::Map(map) => match map(
-                            object,
-                            &kind,
-                            &Caches::as_of(declared.clone(), state.clone(), object.key().clone()),
-                        ) {
-                            Ok(mapped) => keys.extend(mapped),
-                            // Once that cache is synced, the controller runs every key anyway.
-                            Err(error) if Caches::is_unsynced(&error) => {}
-                            Err(error) => tracing::error!(
-                                controller = &*declared.name,
-                                "cannot map {kind} {}: {}",
-                                object.key(),
-                                Printable(error)
-                            ),
-                        },
+                    match trigger.keys(object, &kind, &declared, state) {
+                        Ok(found) => keys.extend(found),
+                        // Once that cache is synced, the controller runs every key anyway.
+                        Err(error) if Caches::is_unsynced(&error) => {}
+                        Err(error) => return Err(error.to_string()),
                     }
                 }
             }
             keys.sort();
             keys.dedup();
+            Ok(())
         }))
     }
 
     pub(crate) fn has_triggers(&self) -> bool {
         !self.triggers.is_empty()
+    }
+}
+
+impl Triggers {
+    fn keys(&self, object: &Arc<Stored>, kind: &Kind, declared: &Arc<Declared>, state: &State) -> Result<Vec<Key>> {
+        match self {
+            Self::Owners { only_controller } => Ok(owners(object, kind, declared, *only_controller)),
+            Self::Map(map) => map(object, kind, &Caches::as_of(declared.clone(), state.clone(), object.key().clone())),
+        }
     }
 }
 
@@ -308,7 +323,7 @@ fn owners(object: &Stored, of: &Kind, declared: &Declared, only_controller: bool
         let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
         owner.kind == kind.name() && group == kind.group() && (owner.controller == Some(true) || !only_controller)
     });
-    let mut keys: Vec<_> = owners.map(|owner| Key::new(namespace, &owner.name)).collect();
+    let mut keys: Vec<_> = owners.map(|owner| Key::at(object.key().cluster(), namespace, &owner.name)).collect();
     // A member of a child set may be where no owner reference can reach.
     if keys.is_empty() || !only_controller {
         keys.extend(marked_owner(object, of, kind));

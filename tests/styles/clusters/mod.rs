@@ -7,7 +7,7 @@ mod mirror;
 use std::future::ready;
 
 use anyhow::ensure;
-use decklog::{Action, App, Availability, ClusterSecrets, Clusters, Controller, Engine, Kind, LOCAL, Watch};
+use decklog::{Action, App, Availability, ClusterSecrets, Clusters, Controller, Engine, Key, Kind, LOCAL, Watch};
 use decklog_tests::eventually;
 use far::Far;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -44,6 +44,7 @@ on_both_pairs!(
     a_finalizer_waits_for_every_registered_cluster_after_a_restart,
     every_style_runs_in_each_cluster_and_none_holds_up_another,
     a_cluster_that_lacks_the_kind_is_skipped_until_it_appears,
+    a_change_triggers_keys_in_its_own_cluster_or_another,
 );
 
 async fn put_secret(stage: &Stage, name: &str, secret: Value) {
@@ -193,6 +194,30 @@ async fn every_style_runs_in_each_cluster_and_none_holds_up_another(stage: Stage
     let counts = ["created a@east", "cleanup a@east", "deleted stays@east", "deleted a@"].map(|line| seen.count(line));
     assert_eq!(counts, [1, 1, 0, 0]);
     stage.assert_replays(|| app(&Seen::default()));
+}
+
+async fn a_change_triggers_keys_in_its_own_cluster_or_another(stage: Stage, far: Far) {
+    let seen = Seen::default();
+    let (noted, near, home) = (seen.clone(), Key::new(&far.namespace, "a"), Key::new(&stage.namespace, "a"));
+    let signals = Watch::<ConfigMap>::new().clusters(Clusters::Joined).namespace(&far.namespace).labels("signal");
+    let signals = signals.triggers(move |_, _| Ok([near.clone()])).triggers_local(move |_, _| Ok([home.clone()]));
+    let controller = Controller::<ConfigMap>::new("maps").clusters(Clusters::All).labels("!signal").watch(signals);
+    let controller = controller.namespace(&stage.namespace).namespace(&far.namespace).reconcile(move |_, cx| {
+        let is_owned = cx.cluster("east").child("b").owner_references.is_some();
+        noted.note(format!("{:?} owns in east: {is_owned}", cx.key().cluster()));
+        ready(Ok(Action::done()))
+    });
+    let lines = ["\"\" owns in east: false", "\"east\" owns in east: true"];
+    stage.put("a", json!({})).await;
+    put(&far.maps(), "a", json!({})).await;
+    let engine = stage.start_with(app_of(controller), stage.options().cluster("east", far.client.clone())).await;
+    seen.wait_for(lines[1]).await;
+    idle(&engine).await;
+    put(&far.maps(), "signal", json!({"metadata": {"labels": {"signal": "yes"}}})).await;
+    for line in lines {
+        seen.wait_for_times(line, 2).await;
+    }
+    engine.shutdown().await;
 }
 
 #[derive(kube::CustomResource, Clone, Debug, serde::Serialize, serde::Deserialize, decklog::schemars::JsonSchema)]
