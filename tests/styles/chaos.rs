@@ -336,5 +336,8 @@ fn a_controller_in_every_cluster() {
         rest(sim).await;
         Board::shows(sim, "a=1 a@east=1 a@west=1 b=1 b@west=1")
     };
-    survives(Scenario::new("everywhere", app, script).cluster("east"));
+    let scenario = Scenario::new("everywhere", app, script).cluster("east");
+    // Its watch announces an object that is gone before the finalizer can be added.
+    assert!(scenario.clone().model(|_| Board::default()).seed(24).problem.is_none());
+    survives(scenario);
 }

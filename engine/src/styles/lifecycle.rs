@@ -114,6 +114,12 @@ impl Lifecycle {
         // An event may be about an object that is gone, or has a successor.
         let (handler, object) = match &input.delivery {
             None => (main, input.object),
+            // No cleanup would follow whatever its handler did.
+            Some(Delivery::Created(state) | Delivery::Updated { new: state, .. })
+                if !self.covers(state, input.object.as_deref())? =>
+            {
+                (None, None)
+            }
             Some(Delivery::Created(first)) => (self.created.as_deref(), Some(first.clone())),
             Some(Delivery::Updated { new, .. }) => (self.updated.as_deref(), Some(new.clone())),
             Some(Delivery::Generic(_)) => (self.generic.as_deref(), input.object),
@@ -126,6 +132,13 @@ impl Lifecycle {
             Some(handler) => handler(Input { object: object.clone(), ..input }, cx.about(object)).await,
             None => Ok(Action::done()),
         }
+    }
+
+    /// Whether every finalizer is on the object that `state` is a state of.
+    fn covers(&self, state: &Stored, present: Option<&Stored>) -> Result<bool> {
+        let present = present.filter(|present| !self.finalizers.is_empty() && present.uid() == state.uid());
+        let held = present.map(finalizers_of).transpose()?.unwrap_or_default();
+        Ok(self.names().all(|name| held.contains(name)))
     }
 
     /// Adds the finalizers that the object lacks. Gives it as it then is, unless its deletion has begun meanwhile.
