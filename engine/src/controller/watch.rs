@@ -323,12 +323,12 @@ fn owners(object: &Stored, of: &Kind, declared: &Declared, only_controller: bool
         let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
         owner.kind == kind.name() && group == kind.group() && (owner.controller == Some(true) || !only_controller)
     });
-    let mut keys: Vec<_> = owners.map(|owner| Key::at(object.key().cluster(), namespace, &owner.name)).collect();
+    let mut keys: Vec<_> = owners.map(|owner| Key::new(namespace, &owner.name)).collect();
     // A member of a child set may be where no owner reference can reach.
     if keys.is_empty() || !only_controller {
         keys.extend(marked_owner(object, of, kind));
     }
-    keys
+    keys.iter().map(|key| key.locate(object.key())).collect()
 }
 
 fn index_fn<K: Object, I: IntoIterator>(values: impl Fn(&K) -> I + Send + Sync + 'static) -> Arc<IndexFn<I::Item>> {
