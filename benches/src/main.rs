@@ -11,13 +11,13 @@ mod process;
 mod report;
 mod tally;
 
-use std::sync::Arc;
+use std::{env, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    cases::{CASES, Case, Input, allocation, simulation},
+    cases::{CASES, Case, Input, allocation, history, simulation},
     contenders::{CONTENDERS, Job},
     pods::Pods,
     report::Row,
@@ -60,16 +60,22 @@ enum Role {
     Contend(Job),
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
+    if env::var_os(history::AS_COMMAND_LINE).is_some() {
+        return Ok(history::command_line());
+    }
+    benchmark().map(|()| ExitCode::SUCCESS)
+}
+
+fn benchmark() -> Result<()> {
     let args = Args::parse();
     if let Some(Role::Contend(job)) = args.role {
         return contenders::contend(job);
     }
     let cases: Vec<_> = CASES.iter().filter(|case| case.name.contains(&args.case)).collect();
-    let [simulates, allocates] = [simulation::NAME, allocation::NAME].map(|name| name.contains(&args.case));
-    let names: Vec<_> = CASES.iter().map(|case| case.name).chain([simulation::NAME, allocation::NAME]).collect();
+    let names: Vec<_> = CASES.iter().map(|case| case.name).chain([history::NAME, simulation::NAME, allocation::NAME]).collect();
     ensure!(
-        simulates || allocates || !cases.is_empty(),
+        names.iter().any(|name| name.contains(&args.case)),
         "no case matches {:?}; there are {}",
         args.case,
         names.join(", ")
@@ -84,10 +90,13 @@ fn main() -> Result<()> {
     for case in cases {
         rows.extend(measure(case, &input, repeats)?);
     }
-    if simulates {
+    if history::NAME.contains(&args.case) {
+        rows.extend(history::measure(&input, repeats)?);
+    }
+    if simulation::NAME.contains(&args.case) {
         rows.push(simulation::measure(rounds, repeats)?);
     }
-    if allocates {
+    if allocation::NAME.contains(&args.case) {
         rows.extend(allocation::measure(args.pods as usize, repeats)?);
     }
     if args.json {

@@ -24,7 +24,7 @@ pub(crate) struct Process {
     child: Child,
     answers: Receiver<String>,
     expected_runs: u64,
-    _state_dir: TempDir,
+    state_dir: TempDir,
 }
 
 impl Process {
@@ -40,7 +40,7 @@ impl Process {
         let output = BufReader::new(child.stdout.take().expect("stdout is piped"));
         let (sender, answers) = mpsc::channel();
         thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Ok(Self { child, answers, expected_runs: 0, _state_dir: state_dir })
+        Ok(Self { child, answers, expected_runs: 0, state_dir })
     }
 
     /// Waits for exactly `more` further runs, and returns the tally of all runs so far.
@@ -71,27 +71,20 @@ impl Process {
     }
 
     pub(crate) fn resident_mib(&self) -> Result<f64> {
-        self.status_mib("VmRSS:")
+        status_mib(&self.child.id().to_string(), "VmRSS:")
     }
 
     /// The most that was resident since [`reset_peak`](Self::reset_peak).
     pub(crate) fn peak_mib(&self) -> Result<f64> {
-        self.status_mib("VmHWM:")
+        status_mib(&self.child.id().to_string(), "VmHWM:")
     }
 
     pub(crate) fn reset_peak(&self) -> Result<()> {
         fs::write(self.path("clear_refs"), "5").context("cannot reset the contender's peak memory")
     }
 
-    fn status_mib(&self, field: &str) -> Result<f64> {
-        let status = self.read("status")?;
-        let kib = status.split_whitespace().skip_while(|word| *word != field).nth(1).context("the contender ended")?;
-        Ok(kib.parse::<f64>()? / 1024.0)
-    }
-
-    fn read(&self, file: &str) -> Result<String> {
-        let path = self.path(file);
-        fs::read_to_string(&path).with_context(|| format!("cannot read {path}; the benchmarks need Linux"))
+    pub(crate) fn state_dir(&self) -> &std::path::Path {
+        self.state_dir.path()
     }
 
     fn path(&self, file: &str) -> String {
@@ -106,6 +99,12 @@ pub(crate) fn cpu_time(process: &str) -> Result<Duration> {
     let (_, fields) = stat.rsplit_once(')').context("a process's stat has no name")?;
     let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
     Ok(TICK * ticks)
+}
+
+pub(crate) fn status_mib(process: &str, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).context("the benchmarks need Linux")?;
+    let kib = status.split_whitespace().skip_while(|word| *word != field).nth(1).context("the contender ended")?;
+    Ok(kib.parse::<f64>()? / 1024.0)
 }
 
 impl Drop for Process {

@@ -13,7 +13,7 @@ fn every_case_gives_a_row_on_a_small_input() {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let rows: Vec<Value> =
         serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect();
-    assert_eq!(rows.len(), 7);
+    assert_eq!(rows.len(), 11);
     for row in rows {
         // The simulation's peer is a real server, which may not be installed.
         let side = if row["unit"] == "trials/s" { "ours" } else { "peer" };

@@ -6,6 +6,7 @@ mod containment;
 mod context;
 mod crowds;
 mod disk;
+mod history;
 mod outcomes;
 mod requests;
 mod restart;
@@ -14,5 +15,7 @@ mod secrets;
 mod support;
 mod verdicts;
 mod watches;
+#[path = "../../engine/examples/website.rs"]
+pub mod website;
 mod websites;
 mod writes;

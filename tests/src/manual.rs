@@ -8,6 +8,7 @@ macro_rules! pages {
 }
 
 pages! {
+    debugging: "debugging.md",
     ensure: "styles/ensure.md",
     generating: "styles/generating.md",
     status: "styles/status.md",

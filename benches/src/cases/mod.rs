@@ -2,6 +2,7 @@
 
 pub(crate) mod allocation;
 mod events;
+pub(crate) mod history;
 mod memory;
 pub(crate) mod simulation;
 

@@ -8,14 +8,17 @@ use super::{CONCURRENCY, Job};
 use crate::tally;
 
 pub(super) async fn run(job: Job) -> Result<()> {
+    app(job.filtered).start(job.kube_config()?, Options::new().state_dir(job.state_dir)).await?.stopped().await;
+    Ok(())
+}
+
+pub(crate) fn app(is_filtered: bool) -> App {
     let mut controller = Controller::<Pod>::new("pods").concurrency(CONCURRENCY.into()).reconcile(async |pod, _| {
         tally::reconcile(&pod);
         Ok(Action::done())
     });
-    if job.filtered {
+    if is_filtered {
         controller = controller.when(Predicate::generation_changed());
     }
-    let app = App::new("benchmark", &()).controller(controller);
-    app.start(job.kube_config()?, Options::new().state_dir(job.state_dir)).await?.stopped().await;
-    Ok(())
+    App::new("benchmark", &()).controller(controller)
 }

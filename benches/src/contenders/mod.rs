@@ -1,6 +1,6 @@
 //! The programs under test. Each runs in a process of its own, as `decklog-benches contend`.
 
-mod engine;
+pub(crate) mod engine;
 mod kube_runtime;
 
 use std::{io, path::PathBuf, process, thread};

@@ -63,12 +63,15 @@ impl Output {
     pub(super) fn list(&mut self, objects: impl Iterator<Item = Value>, is_json: bool) -> anyhow::Result<()> {
         let mut objects = objects.peekable();
         if is_json {
-            self.0.write_all(b"{\n    \"apiVersion\": \"v1\",\n    \"items\": [\n")?;
+            self.0.write_all(b"{\n    \"apiVersion\": \"v1\",\n    \"items\": [")?;
+            let (opening, closing) = if objects.peek().is_some() { ("\n", "    ") } else { ("", "") };
+            self.0.write_all(opening.as_bytes())?;
             while let Some(object) = objects.next() {
                 self.indented_json(&object, 2, if objects.peek().is_some() { "," } else { "" })?;
             }
+            self.0.write_all(closing.as_bytes())?;
             self.0.write_all(
-                b"    ],\n    \"kind\": \"List\",\n    \"metadata\": {\n        \"resourceVersion\": \"\"\n    }\n}\n",
+                b"],\n    \"kind\": \"List\",\n    \"metadata\": {\n        \"resourceVersion\": \"\"\n    }\n}\n",
             )?;
         } else {
             writeln!(self.0, "apiVersion: v1\nitems:{}", if objects.peek().is_some() { "" } else { " []" })?;

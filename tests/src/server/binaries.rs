@@ -2,10 +2,10 @@
 
 use std::{
     env,
-    io::{self, Write},
     path::{self, PathBuf},
-    thread,
 };
+
+use crate::skip;
 
 pub(super) struct Binaries {
     pub(super) etcd: PathBuf,
@@ -17,7 +17,11 @@ pub(super) struct Binaries {
 impl Binaries {
     /// Without them the calling test is reported as skipped, or fails when `CI` is set.
     pub(super) fn find_or_skip() -> Option<Self> {
-        Self::find().inspect_err(|missing| skip(missing)).ok()
+        Self::find()
+            .inspect_err(|missing| {
+                skip(&format!("{missing} is in neither KUBEBUILDER_ASSETS nor PATH (tests/run installs it)"))
+            })
+            .ok()
     }
 
     fn find() -> Result<Self, &'static str> {
@@ -34,11 +38,4 @@ fn find(name: &str) -> Result<PathBuf, &str> {
     let path = env::var_os("PATH").unwrap_or_default();
     let dirs = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().chain(env::split_paths(&path));
     dirs.filter_map(|dir| path::absolute(dir.join(name)).ok()).find(|file| file.is_file()).ok_or(name)
-}
-
-fn skip(missing: &str) {
-    let reason = format!("{missing} is in neither KUBEBUILDER_ASSETS nor PATH (tests/run installs it)");
-    assert!(env::var_os("CI").is_none_or(|ci| ci.is_empty()), "{reason}, and no test may be skipped under CI");
-    // The test harness would swallow `eprintln!` from a test that passes.
-    let _ = writeln!(io::stderr(), "SKIPPED {}: {reason}", thread::current().name().unwrap_or("a test"));
 }

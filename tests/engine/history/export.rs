@@ -1,0 +1,68 @@
+//! `journal export`.
+
+use decklog::replay::{Replay, Summary, assert_identical};
+
+use super::*;
+
+fn export(state: &StateDir, arguments: &[&str]) -> String {
+    let file = state.beside("export.decklog", "");
+    journal("export", state, &[arguments, &["-o", &file]].concat()).exits(0);
+    operator(&["journal", "verify", &file]).exits(0);
+    file
+}
+
+fn replay(file: &str, app: fn() -> App) -> Summary {
+    Replay::open(file).unwrap().run(|(): ()| app()).unwrap()
+}
+
+#[test]
+fn an_export_of_an_object_has_its_runs_and_what_they_read_and_no_more() {
+    let state = known_history();
+    let file = export(&state, &["cm/a-upper"]);
+    assert_identical(&file, |(): ()| pipeline());
+    let runs = state.runs().into_iter().filter(|run| ["a", "a-upper"].contains(&run.start.key.name()));
+    assert_eq!(replay(&file, pipeline).runs, runs.count() as u64);
+    let list: Value =
+        serde_json::from_str(&operator(&["journal", "get", &file, "cm", "--json"]).exits(0).stdout).unwrap();
+    assert_eq!(
+        column(rows(&list["items"]).iter().map(|map| &map["metadata"]), "name"),
+        ["a", "a-upper", "a-upper-quoted", "settings"]
+    );
+}
+
+#[test]
+fn a_new_read_of_what_was_left_out_is_unverifiable_and_never_empty() {
+    let nosy = || {
+        let peek = async |_, cx: Context| cx.get::<ConfigMap>("b").map(|_| Action::done());
+        app(Controller::<ConfigMap>::new("upper").labels("stage=source").owns::<ConfigMap>().reconcile(peek))
+    };
+    let state = known_history();
+    let file = export(&state, &["cm/a", "--controller", "upper"]);
+    let summary = replay(&file, nosy);
+    assert!(summary.runs > 0 && summary.unverifiable == summary.runs, "{summary}");
+    assert!(std::panic::catch_unwind(|| assert_identical(&file, |(): ()| nosy())).is_err());
+}
+
+#[test]
+fn an_export_of_a_time_range_starts_from_the_state_then_and_finishes_its_runs() {
+    let state = known_history();
+    let runs = state.runs();
+    let (since, until) = (runs[3].id, runs.iter().rfind(|run| run.start.key.name() == "b").unwrap().id);
+    let file = export(&state, &["--since", &since.to_string(), "--until", &until.to_string()]);
+    let expected = runs.iter().filter(|run| (since..=until).contains(&run.id)).count() as u64;
+    assert_eq!((replay(&file, pipeline).runs, replay(&file, pipeline).identical), (expected, expected));
+    let at = ["cm/settings", "--at", &until.to_string()];
+    assert_eq!(
+        operator(&[&["journal", "get", &file], &at[..]].concat()).exits(0).stdout,
+        journal("get", &state, &at).exits(0).stdout
+    );
+}
+
+#[test]
+fn an_export_goes_through_a_pipe_and_one_that_is_cut_off_says_so() {
+    let state = known_history();
+    let piped = command(&["journal", "export", state.path(), "-o", "-"]).output().unwrap().stdout;
+    assert_eq!(replay(&state.beside("whole", &piped), pipeline).identical, state.runs().len() as u64);
+    let cut = state.beside("cut", &piped[..piped.len() / 2]);
+    assert!(operator(&["journal", "log", &cut]).exits(2).stderr.contains("not a whole export"));
+}
