@@ -162,6 +162,11 @@ impl ControllerSpec {
         if self.kind.is_namespaced() { key.in_cluster(cluster) } else { Key::at(cluster, "", key.name()) }
     }
 
+    /// Whether an object gets a run that has no event. Any handler may have put a finalizer on one.
+    pub(crate) fn runs_for(&self, object: &Object) -> bool {
+        self.reconciles || object.is_terminating()
+    }
+
     pub(crate) fn own_sources(&self) -> impl Iterator<Item = &Source> {
         self.sources.iter().filter(|source| source.is_own)
     }

@@ -190,6 +190,8 @@ fn open_journal(
     };
     let mut snapshot = storage.snapshot_folder().map(Snapshot::new);
     let mut recovered: Recovered = journal::recover(&storage, snapshot.as_mut())?;
+    // The limits may be lower than at the last start.
+    retention.enforce(&*storage, u64::MAX, host.now()).ok();
     let journal = Arc::new(Journal::new(host.clone(), std::mem::take(&mut recovered.state), JournalStatus::Recording));
     recovered.loss.clone().map(|reason| journal.append(Record::Gap(reason)));
 

@@ -43,6 +43,8 @@ pub struct App {
 
 /// An app with its scopes settled.
 pub(crate) struct Assembly {
+    /// Whether the function that built the app looked at a withheld value of its configuration.
+    pub(crate) saw_placeholders: bool,
     pub(crate) shared: Arc<Shared>,
     pub(crate) controllers: Vec<Arc<Plan>>,
     added: Vec<Box<Rebuild>>,
@@ -236,7 +238,15 @@ impl App {
         for watch in &self.caches {
             caches.extend(watch.declare(&mut host, false, &Default::default())?);
         }
-        Ok(Assembly { shared, controllers, added: self.added, rebuilt: Mutex::default(), host, caches })
+        Ok(Assembly {
+            saw_placeholders: crate::sensitive::take_exposure(),
+            shared,
+            controllers,
+            added: self.added,
+            rebuilt: Mutex::default(),
+            host,
+            caches,
+        })
     }
 }
 

@@ -331,9 +331,14 @@ pub enum Outcome {
 
 impl Outcome {
     /// The same with its message cut to 16 KiB, since the journal keeps one for every failed run.
-    pub fn shortened(mut self) -> Self {
+    pub fn shortened(self) -> Self {
+        self.map_message(|message| message[..message.floor_char_boundary(16 << 10)].into())
+    }
+
+    /// The same with another message, if it has one.
+    pub fn map_message(mut self, change: impl FnOnce(String) -> String) -> Self {
         if let Self::Failed(message) | Self::Terminal(message) | Self::Panicked(message) = &mut self {
-            message.truncate(message.floor_char_boundary(16 << 10));
+            *message = change(std::mem::take(message));
         }
         self
     }

@@ -51,6 +51,11 @@ impl State {
         self.clusters.iter().filter(|(_, cluster)| cluster.joined).map(|(name, _)| name)
     }
 
+    /// Every cluster that is known and has not left: the local one, those that have joined, and those yet to join again.
+    pub fn clusters(&self) -> impl Iterator<Item = &Name> {
+        self.clusters.keys()
+    }
+
     /// One cache.
     pub fn cache(&self, id: CacheId) -> Option<&Cache> {
         self.caches.get(&id)

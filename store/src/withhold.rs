@@ -1,8 +1,9 @@
 //! Replaces what must never reach a disk with placeholders.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Answer, Call, Kind, PatchKind, Request, Response, Verb};
+use crate::{Answer, Call, Kind, PatchKind, Request, Response, Verb, diff};
 
 /// What stands in for a withheld string.
 pub const PLACEHOLDER: &str = "withheld";
@@ -35,7 +36,44 @@ pub fn sensitive_values(json: &str) -> String {
     if !json.contains(SENSITIVE) {
         return json.into();
     }
-    edit(json.as_bytes(), |value| leaves(&mut Vec::new(), value, &|path| path.iter().any(|name| name == SENSITIVE)))
+    edit(json.as_bytes(), |value| each_sensitive(value, &mut |inner| *inner = PLACEHOLDER.into()))
+}
+
+/// A run's error or panic message without the withheld values that the run had seen, in the JSON of `seen`.
+pub fn message(mut message: String, seen: &[(Option<Kind>, Vec<u8>)]) -> String {
+    let mut spellings = Vec::new();
+    for (kind, json) in seen {
+        let mut clear: Value = serde_json::from_slice(json).unwrap_or_default();
+        let mut values = Vec::new();
+        match kind {
+            Some(kind) => {
+                let stored = serde_json::from_str(&object(kind, json)).unwrap_or_default();
+                values.extend(diff::fields(&clear, &stored).into_iter().flat_map(|change| change.old));
+            }
+            None => each_sensitive(&mut clear, &mut |inner| values.extend(diff::leaves(inner).into_values().cloned())),
+        }
+        for text in values.iter().flat_map(Value::as_str) {
+            for bytes in [Some(text.into()), BASE64_STANDARD.decode(text).ok()].into_iter().flatten() {
+                let text = String::from_utf8_lossy(&bytes);
+                spellings.extend([text.trim().to_owned(), text.escape_debug().to_string(), format!("{bytes:?}")]);
+            }
+        }
+    }
+    // Anything shorter is found in ordinary words.
+    spellings.retain(|spelling| spelling.len() >= 5);
+    spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
+    spellings.iter().for_each(|spelling| message = message.replace(spelling, PLACEHOLDER));
+    message
+}
+
+fn each_sensitive(value: &mut Value, visit: &mut dyn FnMut(&mut Value)) {
+    match value {
+        Value::Object(members) => members
+            .iter_mut()
+            .for_each(|(name, member)| if name == SENSITIVE { visit(member) } else { each_sensitive(member, visit) }),
+        Value::Array(elements) => elements.iter_mut().for_each(|element| each_sensitive(element, visit)),
+        _ => {}
+    }
 }
 
 impl Call {
@@ -197,8 +235,17 @@ mod tests {
 
     #[test]
     fn only_wrapped_values_leave_an_effect() {
-        let value = |token: &str, pin: u32| json!({"user": "a", "keys": [{SENSITIVE: {"token": token, "pin": pin}}]});
-        assert_eq!(sensitive_values(&value("hush", 1234).to_string()), value(PLACEHOLDER, 0).to_string());
+        let value = |inner: Value| json!({"user": "a", "keys": [{SENSITIVE: inner}]}).to_string();
+        assert_eq!(sensitive_values(&value(json!({"hush": 1234}))), value(PLACEHOLDER.into()));
+    }
+
+    #[test]
+    fn a_message_loses_what_it_quotes_of_a_secret() {
+        let secret = json!({"metadata": {"name": "public"}, "data": {"a": BASE64_STANDARD.encode("hunter2")}});
+        let seen =
+            [(Some(secrets()), secret.to_string().into()), (None, json!([{SENSITIVE: "token"}]).to_string().into())];
+        let quoting = format!("public has \"hunter2\", or {:?}, and a token", b"hunter2");
+        assert_eq!(message(quoting, &seen), "public has \"withheld\", or withheld, and a withheld");
     }
 
     #[test]

@@ -188,3 +188,50 @@ async fn the_journal_shows_every_trigger_of_a_coalesced_run() {
     };
     assert_eq!((runs.len(), &runs[1]["triggers"]), (2, &changes.map(spell).collect()));
 }
+
+#[tokio::test]
+async fn a_status_that_a_run_sets_back_is_written() {
+    let Some(scene) = Scene::new().await else { return };
+    let seen = Seen::new();
+    let busy_then_ready = with(&seen, |widget: Arc<Widget>, cx, seen| async move {
+        for phase in ["Busy", "Ready"] {
+            cx.set_status(&*widget, &WidgetStatus { phase: phase.into() }).await?;
+        }
+        seen.push(widget.spec.size);
+        Ok(Action::done())
+    });
+    let controller = Controller::new("phases").when(Predicate::generation_changed()).reconcile(busy_then_ready);
+    let _engine = scene.start(app(controller)).await;
+    for size in [1, 2] {
+        scene.widget("w", size).await;
+        seen.has(size).await;
+        assert_eq!(scene.api::<Widget>().get("w").await.unwrap().phase(), "Ready");
+    }
+}
+
+#[tokio::test]
+async fn no_predicate_hides_the_change_that_mends_an_object() {
+    let Some(scene) = Scene::new().await else { return };
+    let set_phase = async |phase: Value| {
+        let request = kube::core::Request::new(<Widget as kube::Resource>::url_path(&(), Some(&scene.namespace)));
+        let patch = request.patch_subresource(
+            "status",
+            "w",
+            &Default::default(),
+            &Patch::Merge(json!({"status": {"phase": phase}})),
+        );
+        scene.server.client().request_text(patch.unwrap()).await.unwrap();
+    };
+    scene.widget("w", 1).await;
+    set_phase(json!(7)).await;
+    let seen = Seen::new();
+    let note = with(&seen, |widget: Arc<Widget>, _, seen| async move {
+        seen.push(widget.phase().to_owned());
+        Ok(Action::done())
+    });
+    let _engine =
+        scene.start(app(Controller::new("phases").when(Predicate::generation_changed()).reconcile(note))).await;
+    scene.log.line("status.phase").await;
+    set_phase(json!("Mended")).await;
+    seen.has("Mended").await;
+}

@@ -11,6 +11,7 @@ mod events;
 mod fights;
 mod generating;
 mod handles;
+mod lifecycle;
 mod reconcile;
 mod second_cluster;
 mod set_chaos;

@@ -20,6 +20,7 @@ use http::{Method, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
@@ -95,6 +96,12 @@ impl Connection {
             Connect::Client(client) => client,
             Connect::Config(mut config) => {
                 config.default_retry = false;
+                if let Some(token) = &mut config.auth_info.token {
+                    // A YAML block ends in a line break. kube panics on a token that cannot be a header.
+                    *token = token.expose_secret().trim().into();
+                    let unusable = |_| kube::Error::Service("its token has characters that no header can carry".into());
+                    header::HeaderValue::from_str(token.expose_secret()).map_err(unusable)?;
+                }
                 kube::Client::try_from(*config)?
             }
         };
@@ -252,6 +259,15 @@ fn url(Request { verb, kind, key, subresource, parameters, .. }: &Request) -> St
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_token_is_trimmed_or_refused_and_never_a_panic() {
+        for (token, is_usable) in [("abc\n", true), ("a\nbc", false)] {
+            let mut config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
+            config.auth_info.token = Some(token.into());
+            assert_eq!(Connection::new("".into(), config.into(), Duration::ZERO).is_ok(), is_usable);
+        }
+    }
 
     #[test]
     fn names_and_parameters_stay_text_in_a_url() {

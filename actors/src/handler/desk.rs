@@ -58,10 +58,17 @@ struct Lane {
     queue: Queue,
     /// Whether every cache that its runs depend on is confirmed.
     is_open: bool,
+    /// Its cluster has left. It stays while runs are under way, so that a rejoin cannot start their keys again.
+    has_left: bool,
+    /// Outside events that wait for it to open, so that they follow their objects' creation.
+    parked: Vec<(Key, String)>,
     collapses: u64,
     /// What a serial controller's last run left in doubt, for the next to resolve whatever its key.
     doubts: Vec<Request>,
 }
+
+/// How many outside events are kept for a cluster that is not ready. Pausing the stream would hold up the others.
+const MAX_PARKED: usize = 4096;
 
 impl Desk {
     pub(crate) fn new(spec: ControllerSpec, handler: Arc<Handler>) -> Self {
@@ -76,6 +83,9 @@ impl Desk {
         let mut old = std::mem::take(&mut *lanes);
         let wanted = clusters.filter(|cluster| self.spec.clusters.includes(cluster));
         *lanes = wanted.map(|cluster| (cluster.clone(), old.remove(cluster).unwrap_or_default())).collect();
+        lanes.values_mut().for_each(|lane| lane.has_left = false);
+        let busy = old.into_iter().filter(|(_, lane)| lane.queue.running() > 0);
+        lanes.extend(busy.map(|(cluster, lane)| (cluster, Lane { is_open: false, has_left: true, ..lane })));
     }
 
     /// Starts work in each cluster whose caches have all been confirmed: what a restart left, then every object.
@@ -89,7 +99,12 @@ impl Desk {
                 work.for_each(|(key, work)| lane.queue.restore(key, work, now));
             });
             self.sweep_lane(&state, cluster, &Trigger::Start, now);
-            self.in_lane(cluster, |lane| lane.is_open = true);
+            self.in_lane(cluster, |lane| {
+                lane.is_open = true;
+                for (key, event) in std::mem::take(&mut lane.parked) {
+                    self.deliver(lane, &key, Delivery::Generic(event), Trigger::Outside, now);
+                }
+            });
             self.has_opened.send_replace(true);
         }
         self.wake_if_busy();
@@ -132,7 +147,7 @@ impl Desk {
         for source in self.spec.own_sources() {
             let slots = source.cache(state, cluster).into_iter().flat_map(|cache| cache.slots());
             // An object that only a response has shown will be announced by its watch.
-            for object in slots.flat_map(|(_, slot)| slot.watched()) {
+            for object in slots.flat_map(|(_, slot)| slot.watched().and(slot.visible())) {
                 for key in self.route(source, &Change { old: None, new: Some(object.clone()) }, state) {
                     self.in_lane(cluster, |lane| match is_creation {
                         true => drop(lane.queue.deliver(&key, Delivery::Created(object.clone()), trigger.clone(), now)),
@@ -206,8 +221,9 @@ impl Desk {
     pub(super) fn post(&self, world: &World, key: Key, event: String) {
         let (key, now) = (self.spec.place(key), world.host.now());
         match self.lanes.lock().get_mut(key.cluster()) {
-            Some(lane) => self.deliver(lane, &key, Delivery::Generic(event), Trigger::Outside, now),
-            None => {
+            Some(lane) if lane.is_open => self.deliver(lane, &key, Delivery::Generic(event), Trigger::Outside, now),
+            Some(lane) if lane.parked.len() < MAX_PARKED => lane.parked.push((key, event)),
+            _ => {
                 let (controller, key) = (&*self.spec.name, Printable(&key));
                 tracing::warn!(controller, %key, "an event is dropped, since the controller does not run in its cluster");
             }
@@ -289,13 +305,14 @@ impl Desk {
                 lane.doubts.append(&mut job.doubts);
             }
             let next_due = lane.queue.next_due();
-            if let Some(schedule) = lane.queue.finish(job, report, now) {
+            if let Some(schedule) = lane.queue.finish(job, report, now).filter(|_| !lane.has_left) {
                 self.persist(world, &key, schedule);
             }
             if lane.queue.next_due() != next_due {
                 self.has_work.notify_one();
             }
         });
+        self.lanes.lock().retain(|_, lane| !lane.has_left || lane.queue.running() > 0);
     }
 
     pub(crate) fn status(&self, blocked_after: Duration) -> ControllerStatus {

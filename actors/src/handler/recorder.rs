@@ -29,6 +29,8 @@ pub(super) struct Notes {
     pub(super) doubts: Vec<Request>,
     pub(super) writes: Vec<Write>,
     pub(super) retry_after: Option<Duration>,
+    /// The JSON with withheld values that the run has seen, and the kind if it is an object.
+    pub(super) withheld: Vec<(Option<Kind>, Vec<u8>)>,
 }
 
 impl Recorder {
@@ -67,6 +69,11 @@ impl Recorder {
     /// Notes what an index query found.
     pub fn found(&self, keys: impl FnOnce() -> Vec<Key>) {
         self.run.map(|_| self.step(Step::Found(keys())));
+    }
+
+    /// Notes that the run has seen an object of a sensitive kind, which its error must not quote.
+    pub fn saw_sensitive(&self, kind: &Kind, json: &[u8]) {
+        self.note(|notes| notes.withheld.push((Some(kind.clone()), json.into())));
     }
 
     /// The time.
@@ -153,6 +160,16 @@ impl Recorder {
         } else {
             perform.await
         };
+        match (&answer, call) {
+            _ if !answer.has_placeholders(call) => {}
+            (Answer::Response(response), Call::Request(request)) => {
+                self.saw_sensitive(&request.kind, response.body.as_bytes())
+            }
+            (Answer::Returned(json) | Answer::Failed(json), _) => {
+                self.note(|notes| notes.withheld.push((None, json.clone().into())))
+            }
+            _ => {}
+        }
         self.step(Step::Answer { call: position, answer: answer.withheld(call) });
         answer
     }

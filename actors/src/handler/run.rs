@@ -87,8 +87,8 @@ async fn run(world: &Arc<World>, desk: &Desk, job: &mut Job) -> Report {
         () = async { tokio::time::sleep(bounded(spec.timeout)).await } => Outcome::TimedOut,
         () = cancelled(desk) => Outcome::Interrupted,
     };
-    let outcome = outcome.shortened();
     let notes = recorder.end();
+    let outcome = outcome.map_message(|message| withhold::message(message, &notes.withheld)).shortened();
     let _entered = span.enter();
     match &outcome {
         Outcome::Done | Outcome::Requeue(_) => tracing::debug!("{outcome}"),
@@ -105,7 +105,7 @@ async fn run(world: &Arc<World>, desk: &Desk, job: &mut Job) -> Report {
             journal.append(Record::Settled { controller, key, uid });
         }
         // The triggers that came with the event are also for the object as it is now, which may be a successor.
-        if spec.reconciles && spec.object(journal.state(), &job.key).is_some() {
+        if spec.object(journal.state(), &job.key).is_some_and(|object| spec.runs_for(object)) {
             job.triggers.clone_from(&triggers);
         }
     }
@@ -142,7 +142,7 @@ fn begin(world: &World, desk: &Desk, job: &Job, triggers: &[Trigger]) -> Option<
     };
     let mut journal = world.journal.lock();
     let object = desk.spec.object(journal.state(), &key).cloned();
-    ((object.is_some() && desk.spec.reconciles) || delivery.is_some())
+    (object.as_ref().is_some_and(|object| desk.spec.runs_for(object)) || delivery.is_some())
         .then(|| (journal.append(Record::RunStarted(Box::new(start))), Input { key, object, delivery }))
 }
 

@@ -223,7 +223,7 @@ impl Hub {
         }
         // A cluster that left while the engine was down still has its pending work.
         let is_absent = |cluster: &&Name| !self.world.connections.read().contains_key(*cluster);
-        for cluster in state.caches().map(|cache| cache.cluster()).filter(is_absent).collect::<BTreeSet<_>>() {
+        for cluster in state.clusters().filter(is_absent) {
             self.world.journal.append(Record::Left(cluster.clone()));
         }
     }

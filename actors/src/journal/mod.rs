@@ -2,7 +2,7 @@
 
 mod writer;
 
-use std::{collections::BTreeSet, convert::identity, time::Duration};
+use std::{collections::BTreeMap, convert::identity, time::Duration};
 
 use decklog_store::{Entry, Outcome, Position, Record, RunId, State};
 use parking_lot::{Mutex, MutexGuard};
@@ -40,7 +40,7 @@ struct Head {
     status: JournalStatus,
     /// Why records went missing, until a gap record that says so is on disk.
     unmarked_gap: Option<String>,
-    open_runs: BTreeSet<RunId>,
+    open_runs: BTreeMap<RunId, jiff::Timestamp>,
 }
 
 /// The journal, held so that no other record or read comes in between.
@@ -56,13 +56,13 @@ impl Locked<'_> {
 
     pub(crate) fn append(&mut self, record: Record) -> Position {
         let head = &mut *self.head;
-        let position = head.state.position() + 1;
+        let (position, time) = (head.state.position() + 1, self.journal.host.now());
         match record {
-            Record::RunStarted(_) => drop(head.open_runs.insert(position)),
+            Record::RunStarted(_) => drop(head.open_runs.insert(position, time)),
             Record::RunEnded { run, .. } => drop(head.open_runs.remove(&run)),
             _ => {}
         }
-        let entry = head.state.append(Entry { position, time: self.journal.host.now(), record });
+        let entry = head.state.append(Entry { position, time, record });
         if head.status == JournalStatus::Recording {
             head.unwritten.push(entry);
             match head.unwritten.len() {
@@ -87,7 +87,7 @@ impl Journal {
     pub(crate) fn new(host: Host, state: State, status: JournalStatus) -> Self {
         let written = Signal::new(state.position());
         let head =
-            Mutex::new(Head { state, unwritten: Vec::new(), status, unmarked_gap: None, open_runs: BTreeSet::new() });
+            Mutex::new(Head { state, unwritten: Vec::new(), status, unmarked_gap: None, open_runs: BTreeMap::new() });
         Self { host, head, has_entries: Notify::new(), is_urgent: Notify::new(), written }
     }
 
@@ -135,7 +135,7 @@ impl Journal {
     pub(crate) fn close(&self) {
         let mut locked = self.lock();
         locked.resume();
-        for run in locked.head.open_runs.clone() {
+        for run in locked.head.open_runs.clone().into_keys() {
             locked.append(Record::RunEnded { run, outcome: Outcome::Interrupted });
         }
         locked.append(Record::Stopped);

@@ -9,14 +9,17 @@ use decklog_store::{
     snapshot::Snapshot,
     storage::Storage,
 };
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Journal;
-use crate::JournalStatus;
+use crate::{JournalStatus, host::between};
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
+/// A run that blocks its thread never ends, and must not keep the journal growing.
+const LONGEST_PIN: Duration = Duration::from_secs(3600);
 /// How long a disk that failed is left alone.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -41,7 +44,7 @@ pub(crate) struct Writer {
 struct Generation {
     checkpoint_bytes: u64,
     appended_bytes: u64,
-    began: Instant,
+    began: Timestamp,
 }
 
 impl Writer {
@@ -53,14 +56,15 @@ impl Writer {
         recovered: &Recovered,
     ) -> Self {
         let now = Instant::now();
-        let Recovered { checkpoint_bytes, appended_bytes, .. } = *recovered;
+        let Recovered { checkpoint_bytes, appended_bytes, began, .. } = *recovered;
+        let began = began.unwrap_or_else(|| journal.host.now());
         Self {
             journal,
             storage,
             snapshot: snapshot.map(|snapshot| Arc::new(snapshot.into())),
             retention,
             segment: None,
-            generation: Generation { checkpoint_bytes, appended_bytes, began: now },
+            generation: Generation { checkpoint_bytes, appended_bytes, began },
             needs_checkpoint: recovered.loss.is_some(),
             snapshot_at: now + SNAPSHOT_INTERVAL,
             retry_at: now,
@@ -73,8 +77,12 @@ impl Writer {
         let now = Instant::now();
         let Generation { checkpoint_bytes, appended_bytes, began } = self.generation;
         let is_free = !self.is_housekeeping && now >= self.retry_at;
-        let wants_checkpoint =
-            self.needs_checkpoint || self.retention.wants_checkpoint(checkpoint_bytes, appended_bytes, now - began);
+        let wants_checkpoint = self.needs_checkpoint
+            || self.retention.wants_checkpoint(
+                checkpoint_bytes,
+                appended_bytes,
+                between(began, self.journal.host.now()),
+            );
         let wants_snapshot = self.snapshot.is_some() && now >= self.snapshot_at;
 
         let mut head = self.journal.head.lock();
@@ -127,6 +135,7 @@ impl Writer {
 
     fn fail(&mut self, cause: &io::Error) {
         self.segment = None;
+        self.make_room(cause);
         self.retry_at = Instant::now() + RETRY_INTERVAL;
         self.journal.suspend(format!("cannot write to {}: {cause}", self.storage));
         // These would start a segment after the lost records with no gap marked.
@@ -134,9 +143,21 @@ impl Writer {
         self.journal.wake_writer();
     }
 
+    /// On a volume smaller than the size limit, nothing else would ever free any space.
+    fn make_room(&self, cause: &io::Error) {
+        if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+            Retention::make_room(&*self.storage).ok();
+        }
+    }
+
     /// Goes back to recording, behind a gap record and a checkpoint. If the disk still fails, the gap goes on.
     fn heal(&mut self, context: &mut Context<Self>) {
         if self.is_housekeeping || Instant::now() < self.retry_at {
+            // Should the process die meanwhile, a segment beyond the last record tells the next one of the gap.
+            let state = self.journal.view();
+            if self.segment.take().is_some() {
+                Segment::create(&*self.storage, state.position() + 1, state.time()).ok();
+            }
             context.run_later(RETRY_INTERVAL, |writer, _| writer.journal.wake_writer());
             return;
         }
@@ -181,7 +202,7 @@ impl Writer {
     fn start_job(&mut self, state: State, checkpoint: bool, finished: Option<Segment>, context: &mut Context<Self>) {
         let (before, now) = (self.generation, Instant::now());
         if checkpoint {
-            self.generation = Generation { appended_bytes: 0, began: now, ..before };
+            self.generation = Generation { appended_bytes: 0, began: self.journal.host.now(), ..before };
         }
         let snapshot = self.snapshot.clone().filter(|_| now >= self.snapshot_at);
         if snapshot.is_some() {
@@ -191,7 +212,9 @@ impl Writer {
         let job = move || {
             finished.map_or(Ok(()), |segment| segment.sync())?;
             let length = checkpoint.then(|| write_checkpoint(&*storage, &state)).transpose()?;
-            let pinned = journal.head.lock().open_runs.first().copied().unwrap_or(Position::MAX);
+            let is_alive = |(_, began): &(Position, Timestamp)| between(*began, state.time()) < LONGEST_PIN;
+            let pinned =
+                journal.head.lock().open_runs.clone().into_iter().find(is_alive).map_or(Position::MAX, |(run, _)| run);
             if checkpoint {
                 retention.enforce(&*storage, pinned, state.time())?;
             }
@@ -206,6 +229,7 @@ impl Writer {
                 Ok(None) => {}
                 Err(cause) => {
                     tracing::warn!(%cause, "cannot write a checkpoint; trying again later");
+                    writer.make_room(&cause);
                     writer.needs_checkpoint |= checkpoint;
                     writer.retry_at = Instant::now() + 10 * RETRY_INTERVAL;
                 }

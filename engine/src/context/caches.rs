@@ -69,6 +69,11 @@ impl Caches {
         state.joined().filter(|name| Clusters::Joined.includes(name)).map(|name| name.to_string()).collect()
     }
 
+    /// Whether a cluster has left. One that has yet to join again since a restart has not.
+    pub(crate) fn has_left(&self, cluster: &str) -> bool {
+        cluster != LOCAL && !self.state(|| Query::Clusters).clusters().any(|known| &**known == cluster)
+    }
+
     /// The name of the cluster that it reads. In a map function, that is the changed object's.
     pub fn cluster_name(&self) -> &str {
         self.home.cluster()
@@ -209,12 +214,12 @@ impl Caches {
         if kind.is_namespaced() || key.namespace().is_empty() { key } else { Key::at(key.cluster(), "", key.name()) }
     }
 
-    /// Tells a replay that the run has seen an object with placeholders.
-    pub(super) fn note(&self, object: &Stored) {
-        if let Sight::Through(Door::Replay(tape)) = &self.sight
-            && object.has_placeholders()
-        {
-            tape.note_placeholders();
+    /// Tells the run's record, or its replay, that the handler has seen an object of a sensitive kind.
+    pub(super) fn note(&self, kind: &Kind, object: &Stored) {
+        match &self.sight {
+            Sight::Through(Door::Replay(tape)) if object.has_placeholders() => tape.note_placeholders(),
+            Sight::Through(Door::Live(recorder)) if kind.is_sensitive() => recorder.saw_sensitive(kind, &object.json()),
+            _ => {}
         }
     }
 
@@ -298,7 +303,7 @@ impl Caches {
     }
 
     fn decode<K: Object>(&self, kind: &Kind, object: &Arc<Stored>) -> Result<Arc<K>> {
-        self.note(object);
+        self.note(kind, object);
         self.decoder().shared(kind, object)
     }
 

@@ -104,8 +104,10 @@ impl Context {
 
     /// Decodes a state of the object that the run is for.
     pub(crate) fn decode_own<K: Object>(&self, object: &Stored) -> Result<K> {
-        self.caches.note(object);
-        self.decoder().once(self.declared.kind.as_ref().ok_or("only a run has an object")?, object)
+        let kind = self.declared.kind.as_ref().ok_or("only a run has an object")?;
+        self.caches.note(kind, object);
+        let decoded = self.decoder().once(kind, object);
+        decoded.inspect_err(|_| _ = self.declared.undecodable.lock().insert(object.key().clone()))
     }
 
     /// The same context, with `DynamicObject` standing for the controller's own kind.

@@ -70,20 +70,27 @@ impl Context {
         self.send(of_status(self.patch_of::<K>(&name, patch)?)).await
     }
 
-    /// Gives an object this status, and writes nothing if it already has it.
+    /// Gives an object this status, and writes nothing if a cache shows that it already has it.
     ///
     /// Fields that `K` does not model are left alone, and a successor of the same name is never touched.
     pub async fn set_status<K: Object>(&self, object: &K, status: &impl Serialize) -> Result<()> {
         let (json, mut status) = (serde_json::to_value(object)?, serde_json::to_value(status)?);
-        if without_nulls(status.clone()) == without_nulls(json["status"].clone()) {
+        let (kind, key) = self.target::<K>(&json)?;
+        // The object in hand may be from before this run's own writes.
+        let cached =
+            self.dynamic(kind).get::<K>(&key).ok().flatten().filter(|cached| cached.meta().uid == object.meta().uid);
+        let current = cached.map(|cached| serde_json::to_value(&*cached)).transpose()?;
+        if current
+            .as_ref()
+            .is_some_and(|current| without_nulls(status.clone()) == without_nulls(current["status"].clone()))
+        {
             return Ok(());
         }
-        null_dropped_fields(&json["status"], &mut status);
+        null_dropped_fields(&current.as_ref().unwrap_or(&json)["status"], &mut status);
         let mut body = json!({"status": status});
         if let Some(uid) = &object.meta().uid {
             body["metadata"] = json!({"uid": uid});
         }
-        let (kind, key) = self.target::<K>(&json)?;
         let request = self.request(Verb::Patch(PatchKind::Merge), kind, key)?;
         self.exchange(of_status(Request { body: body.to_string(), ..request })).await.map(drop)
     }

@@ -1,10 +1,13 @@
 //! What a controller has said that it uses. Its context allows that and nothing else.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use decklog_actors::Source;
 use decklog_store::{
-    Cache, CacheId, Kind, Name, Object as Stored, Start, State,
+    Cache, CacheId, Key, Kind, Name, Object as Stored, Start, State,
     cache::{Index, Indexer, NumberIndex, Numbers},
 };
 use parking_lot::Mutex;
@@ -40,6 +43,8 @@ pub(crate) struct Declared {
     pub(crate) access: BTreeMap<Kind, Access>,
     pub(crate) indexes: Vec<Arc<NamedIndex>>,
     pub(crate) number_indexes: Vec<Arc<NamedIndex<(String, u128), NumberIndex>>>,
+    /// Own objects that did not decode. No predicate hides their next change, which may mend them.
+    pub(crate) undecodable: Arc<Mutex<BTreeSet<Key>>>,
 }
 
 /// An index `I` of the values `V` that a function gives for each object.
@@ -60,6 +65,7 @@ impl Declared {
             access: BTreeMap::new(),
             indexes: Vec::new(),
             number_indexes: Vec::new(),
+            undecodable: Arc::default(),
         }
     }
 

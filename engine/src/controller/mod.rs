@@ -52,6 +52,7 @@ impl<K: Object> Controller<K> {
             resync: None,
             lifecycle: Lifecycle::default(),
             handler: None,
+            has_second_handler: false,
         };
         Self { draft, kind: PhantomData }
     }
@@ -161,7 +162,7 @@ impl<K: Object> Controller<K> {
     where
         F: Future<Output = Result<Action>> + Send + 'static,
     {
-        self.draft.handler = Some(typed(handler));
+        self.draft.has_second_handler |= self.draft.handler.replace(typed(handler)).is_some();
         self
     }
 

@@ -46,6 +46,7 @@ pub(crate) struct Draft {
     pub(crate) lifecycle: Lifecycle,
     /// The main handler, which runs for objects that exist.
     pub(crate) handler: Option<Arc<Handler>>,
+    pub(super) has_second_handler: bool,
 }
 
 /// A controller with its scopes settled.
@@ -73,6 +74,7 @@ impl Draft {
             resync,
             lifecycle,
             handler,
+            ..
         } = self;
         watches.iter_mut().chain([&mut own]).for_each(|watch| watch.tests.extend(filters.iter().cloned()));
         let (kind, clusters) = (shared.mark(&own.kind), own.clusters.clone().unwrap_or_default());
@@ -111,11 +113,15 @@ impl Draft {
     fn check(&self) -> Result<(), StartError> {
         let name = &self.name;
         // It becomes a field manager and the reporter of Events.
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && **name == *name.trim_matches(['-', '_', '.']);
         let of_finalizers = self.lifecycle.problem();
         let problem = match &of_finalizers {
             _ if !is_plain || !(1..=63).contains(&name.len()) => {
-                "needs a name of 1 to 63 letters, digits, '-', '_' or '.'"
+                "needs a name of 1 to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+            }
+            _ if self.has_second_handler => {
+                "has two main handlers; make a controller for each, and they share the watch"
             }
             _ if self.concurrency == 0 => "has a concurrency of 0, and would never run",
             _ if self.is_serial && self.concurrency > 1 => "is serial, and so cannot have a concurrency above 1",

@@ -279,7 +279,9 @@ impl WatchDraft {
             return None;
         }
         Some(Arc::new(move |change, state, keys| {
-            let passes = tests.iter().flatten().all(|test| test(change, &kind, &declared.shared.decoder));
+            let may_be_mended = is_own && declared.undecodable.lock().remove(change.latest().key());
+            let passes =
+                may_be_mended || tests.iter().flatten().all(|test| test(change, &kind, &declared.shared.decoder));
             if !passes && !change.new.as_ref().is_some_and(|object| lifecycle.holds_up(object)) {
                 return Ok(());
             }
@@ -323,12 +325,12 @@ fn owners(object: &Stored, of: &Kind, declared: &Declared, only_controller: bool
         let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
         owner.kind == kind.name() && group == kind.group() && (owner.controller == Some(true) || !only_controller)
     });
-    let mut keys: Vec<_> = owners.map(|owner| Key::new(namespace, &owner.name)).collect();
+    let mut keys: Vec<_> = owners.map(|owner| Key::at(object.key().cluster(), namespace, &owner.name)).collect();
     // A member of a child set may be where no owner reference can reach.
     if keys.is_empty() || !only_controller {
         keys.extend(marked_owner(object, of, kind));
     }
-    keys.iter().map(|key| key.locate(object.key())).collect()
+    keys
 }
 
 fn index_fn<K: Object, I: IntoIterator>(values: impl Fn(&K) -> I + Send + Sync + 'static) -> Arc<IndexFn<I::Item>> {

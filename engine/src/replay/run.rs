@@ -3,15 +3,12 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use decklog_actors::{Input, panic_message};
-use decklog_store::{
-    Delivery, Outcome, RunStart,
-    withhold::{PLACEHOLDER, SENSITIVE},
-};
+use decklog_store::{Delivery, Outcome, RunStart, withhold::SENSITIVE};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::{Difference, RunReport, Tape, Verdict, trace::Trace};
-use crate::{app::Assembly, context::Door};
+use crate::{app::Assembly, context::Door, sensitive::take_exposure};
 
 /// What tokio's panic says when a socket is opened on a runtime that has no I/O driver.
 const NO_IO_DRIVER: &str = "IO is disabled";
@@ -78,18 +75,17 @@ pub(super) async fn replay(app: &Assembly, trace: Trace, ignored: &Arc<[String]>
                 .map(|recorded| Difference::of_outcome(recorded, &outcome))
         }),
     };
-    let shows_withheld_config = |difference: &Difference| {
-        app.shared.start.config.contains(SENSITIVE) && difference.to_string().contains(PLACEHOLDER)
-    };
+    let used_placeholders = findings.saw_placeholders | take_exposure();
     let verdict = match &difference {
-        Some(_) if !is_whole || findings.saw_placeholders || findings.missed_cache => Verdict::Unverifiable,
-        Some(difference) if shows_withheld_config(difference) => Verdict::Unverifiable,
+        Some(_) if !is_whole || used_placeholders || app.saw_placeholders || findings.missed_cache => {
+            Verdict::Unverifiable
+        }
         Some(_) => Verdict::Diverged,
         None if recorded.is_none() && !is_whole => Verdict::Unverifiable,
         None if breaks_off => Verdict::Interrupted,
         None => Verdict::Identical,
     };
-    report(verdict, difference, findings.saw_placeholders)
+    report(verdict, difference, used_placeholders)
 }
 
 /// Resolves when the handler has been unable to go on for its whole timeout. The paused clock moves only then.

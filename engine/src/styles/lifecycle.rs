@@ -111,6 +111,9 @@ impl Lifecycle {
             }
             _ => {}
         }
+        let is_change =
+            matches!(input.delivery, Some(Delivery::Created(_) | Delivery::Updated { .. } | Delivery::Generic(_)));
+        let blocks_cleanup = is_change && input.object.as_ref().is_some_and(|object| self.holds_up(object));
         // An event may be about an object that is gone, or has a successor.
         let (handler, object) = match &input.delivery {
             None => (main, input.object),
@@ -129,6 +132,10 @@ impl Lifecycle {
             Some(Delivery::Deleted(_)) => (None, None),
         };
         match handler.filter(|_| object.is_some() || input.delivery.is_some()) {
+            // An event that keeps failing must not keep the object's cleanup from its turn.
+            Some(handler) if blocks_cleanup => handler(Input { object: object.clone(), ..input }, cx.about(object))
+                .await
+                .map_err(crate::Error::terminal),
             Some(handler) => handler(Input { object: object.clone(), ..input }, cx.about(object)).await,
             None => Ok(Action::done()),
         }
@@ -237,6 +244,8 @@ fn is_qualified_name(text: &str) -> bool {
         let has_plain_ends = part.starts_with(is_letter) && part.ends_with(is_letter);
         has_plain_ends && part.len() <= limit && part.chars().all(|c| is_letter(c) || inner.contains(c))
     };
-    let (domain, name) = text.split_once('/').map_or((None, text), |(domain, name)| (Some(domain), name));
-    fits(name, 63, "-_.") && domain.is_none_or(|domain| fits(domain, 253, "-.") && domain == domain.to_lowercase())
+    // Built-in kinds refuse a finalizer that has no domain.
+    text.split_once('/').is_some_and(|(domain, name)| {
+        fits(name, 63, "-_.") && fits(domain, 253, "-.") && domain == domain.to_lowercase()
+    })
 }

@@ -19,6 +19,8 @@ pub struct Recovered {
     pub checkpoint_bytes: u64,
     /// The length of the segments since.
     pub appended_bytes: u64,
+    /// When the last checkpoint was made, or else the journal.
+    pub began: Option<jiff::Timestamp>,
 }
 
 /// Reads the snapshot, or else the last checkpoint, and then the records behind it. Damage never fails it.
@@ -59,6 +61,7 @@ pub fn recover(storage: &Arc<dyn Storage>, snapshot: Option<&mut Snapshot>) -> R
     Ok(Recovered {
         state,
         loss: (!whole).then(|| damage.unwrap_or_else(|| "records were lost before the last start".into())),
+        began: files::made(&**storage, files[checkpoint.unwrap_or(0)].0),
         checkpoint_bytes: checkpoint.map_or(0, |index| files[index].1),
         appended_bytes: files[checkpoint.map_or(0, |index| index + 1)..].iter().map(|(_, length)| length).sum(),
     })

@@ -68,6 +68,14 @@ impl Retention {
         Ok(())
     }
 
+    /// Drops the oldest generation that can be spared, for a disk that has filled before the size limit was reached.
+    pub fn make_room(storage: &dyn Storage) -> io::Result<()> {
+        let files = files::list(storage)?;
+        let mut generations = files.chunk_by(|_, (next, _)| next.role == Role::Segment);
+        let oldest = generations.next().filter(|_| generations.count() >= KEPT_GENERATIONS);
+        oldest.into_iter().flatten().try_for_each(|(id, _)| storage.remove(&id.name()))
+    }
+
     /// Whether everything before this checkpoint is too old to keep.
     fn is_expired(&self, storage: &dyn Storage, checkpoint: FileId, now: Timestamp) -> bool {
         let age = files::made(storage, checkpoint).and_then(|made| Duration::try_from(now.duration_since(made)).ok());

@@ -184,6 +184,29 @@ fn retention_keeps_three_generations_unless_they_are_too_old() {
 }
 
 #[test]
+fn a_full_disk_is_given_the_oldest_generations_but_three() {
+    let mut recorder = Recorder::new(Memory::default());
+    furnish(&mut recorder);
+    for _ in 0..4 {
+        recorder.change(10);
+        recorder.checkpoint();
+    }
+    for files in [8, 6, 6] {
+        Retention::make_room(&*recorder.storage).unwrap();
+        assert_eq!(recorder.storage.list().unwrap().len(), files);
+    }
+    assert_same(&recover(&recorder.storage, None).unwrap().state, &recorder.state);
+}
+
+#[test]
+fn a_folder_with_someone_elses_snapshot_is_refused_untouched() {
+    let root = tempfile::tempdir().unwrap();
+    std::fs::create_dir(root.path().join("snapshot")).unwrap();
+    assert!(Directory::take(root.path()).unwrap_err().to_string().contains("not an engine's"));
+    assert_eq!(root.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let storage = Memory::from(std::collections::BTreeMap::from([(
         format!("{:020}.segment", 1),

@@ -35,6 +35,11 @@ impl Directory {
         let directory = Self { root: root.into(), lock: None };
         if directory.journal().is_dir() {
             journal::check_format(&directory)?;
+        } else if ["snapshot", "snapshot.bad"].iter().any(|own| root.join(own).exists()) && !root.join("lock").exists()
+        {
+            return Err(failed()(io::Error::other(
+                "it holds a `snapshot` that is not an engine's; choose another directory",
+            )));
         } else if fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none()) {
             // A mounted volume may belong to another user. What goes inside it is private either way.
             fs::set_permissions(root, Permissions::from_mode(0o700)).ok();

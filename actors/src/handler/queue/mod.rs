@@ -199,7 +199,7 @@ impl Queue {
 
     /// Ends a turn. `job` holds what is still to be done: triggers, an event and doubts.
     ///
-    /// Gives the key's new schedule, unless the turn was another queue's: its cluster left and joined again.
+    /// Gives the key's new schedule, unless the key was not being run.
     pub(super) fn finish(&mut self, job: Job, report: &Report, now: Timestamp) -> Option<Schedule> {
         self.slots.get(&job.key).filter(|slot| matches!(slot.place, Place::Running { .. }))?;
         self.running -= 1;

@@ -57,7 +57,9 @@ impl Context {
             .collect();
         let names: BTreeSet<_> = wanted.iter().map(|child| prune::name(&child.target)).collect();
         let is_unwanted = |member: &Member, mark: &Mark| {
-            mark.set == id && children.prunes(&member.target.kind) && !names.contains(&prune::name(&member.target))
+            mark.set.is_like(&id)
+                && children.prunes(&member.target.kind)
+                && !names.contains(&prune::name(&member.target))
         };
         let in_cluster = async |cluster: &str| {
             let mut tally = Tally::default();

@@ -152,7 +152,9 @@ impl Child {
         let controller = references.find(|reference| reference["controller"] == true && !is_given(reference));
         let is_namesake = |other: &Value| other["kind"] == owner_kind.name() && other["name"] == owner.key().name();
         let refusal = match (mark, controller) {
-            (Some(Mark { set: other, .. }), _) if *other != self.mark.set => {
+            (Some(Mark { set: other, .. }), _)
+                if *other != self.mark.set && !(label == owner.uid() && other.is_like(&self.mark.set)) =>
+            {
                 let name = if other.set.is_empty() { "set".into() } else { format!("set {:?}", other.set) };
                 format!("it is in the {name} that {} keeps for {}", other.controller, other.owner.key())
             }

@@ -53,6 +53,13 @@ impl Mark {
     }
 }
 
+impl SetId {
+    /// Whether two sets of one owner, as told by its UID, are the same. The name of its cluster may have changed.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (&self.controller, &self.set) == (&other.controller, &other.set)
+    }
+}
+
 impl Owner {
     pub(super) fn new(kind: &Kind, key: &Key) -> Self {
         let (cluster, namespace, name) = (key.cluster().into(), key.namespace().into(), key.name().into());

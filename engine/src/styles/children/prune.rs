@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use decklog_store::{Key, Kind, LOCAL};
+use decklog_store::{Key, Kind};
 use futures::{FutureExt, future::join_all};
 use kube::core::PartialObjectMeta;
 use serde_json::Value;
@@ -49,7 +49,7 @@ async fn clean_up(cx: Context) -> Result<Action> {
     let places = record::read(&cx, &object, None);
     let mut clusters = BTreeSet::from_iter(places.iter().map(|place| place.cluster.clone()));
     clusters.insert(owner.key().cluster().into());
-    for cluster in clusters.iter().filter(|cluster| has_left(&cx, cluster)) {
+    for cluster in clusters.iter().filter(|cluster| cx.has_left(cluster)) {
         let note = format!("the cluster {cluster:?} has left, so any children there remain");
         cx.event(EventType::Warning, "ChildrenLeftBehind", &note).await;
     }
@@ -71,7 +71,7 @@ pub(super) async fn prune(
     is_unwanted: &IsUnwanted<'_>,
     tally: &mut Tally,
 ) {
-    if has_left(cx, cluster) {
+    if cx.has_left(cluster) {
         return;
     }
     let (mut members, mut listed) = (BTreeMap::new(), Places::new());
@@ -98,10 +98,6 @@ pub(super) async fn prune(
         tally.note(deleted.map(|is_deleted| is_deleted.then_some(change)));
     }
     tally.emptied.extend(listed);
-}
-
-fn has_left(cx: &Context, cluster: &str) -> bool {
-    cluster != LOCAL && !cx.clusters().iter().any(|joined| joined == cluster)
 }
 
 fn cached(cx: &Context, kind: &Kind) -> Result<Vec<Member>> {

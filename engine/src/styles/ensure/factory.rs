@@ -144,6 +144,7 @@ impl<'a, K: Object> Factory<'a, K> {
         // A function that builds its object afresh does not mean to undo what other controllers rely on.
         let metadata = object.meta_mut();
         metadata.finalizers = metadata.finalizers.take().or(before.finalizers);
+        metadata.annotations = metadata.annotations.take().or(before.annotations);
         metadata.owner_references = metadata.owner_references.take().or(before.owner_references);
         self.modifiers.iter().try_for_each(|modify| modify(&mut object, target))?;
         let Target { kind, key, .. } = target;

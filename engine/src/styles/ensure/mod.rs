@@ -103,6 +103,8 @@ impl<K: Object> Factory<'_, K> {
         match target.preview(Verb::Replace, &desired).await {
             Ok(preview) if !target.differs(live, &preview, is_same) => return Ok(Ensured::Unchanged(existing)),
             Err(error) if !(self.recreates && is_invalid(&error)) => return Err(error),
+            // The factory has only left out what was assigned since, such as a Job's selector.
+            Err(_) if json::covers(live, &json::without_nulls(new.clone())) => return Ok(Ensured::Unchanged(existing)),
             _ => {}
         }
         if !self.recreates {
