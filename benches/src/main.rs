@@ -73,7 +73,8 @@ fn benchmark() -> Result<()> {
         return contenders::contend(job);
     }
     let cases: Vec<_> = CASES.iter().filter(|case| case.name.contains(&args.case)).collect();
-    let names: Vec<_> = CASES.iter().map(|case| case.name).chain([history::NAME, simulation::NAME, allocation::NAME]).collect();
+    let names: Vec<_> =
+        CASES.iter().map(|case| case.name).chain([history::NAME, simulation::NAME, allocation::NAME]).collect();
     ensure!(
         names.iter().any(|name| name.contains(&args.case)),
         "no case matches {:?}; there are {}",

@@ -2,7 +2,7 @@
 //!
 //! Half of `--pods`, so 10,000 by default, are created on one subnet of the embedded cluster, with the journal on. The
 //! first tenth and the last are timed, each from the creation of its Pods until the subnet's status counts them. The
-//! cluster runs in this process, so its CPU time is included.
+//! cluster runs in this process, so its CPU time is included. Three tenths are first created and deleted as a warm-up.
 
 use std::{
     fmt::Debug,
@@ -70,6 +70,11 @@ async fn fill(cidr: &str, pods: usize) -> Result<[f64; 2]> {
     engine.ready().await?;
 
     let tenth = pods / 10;
+    // Otherwise the first tenth alone would run with empty watch histories and no trained dictionaries.
+    allocate(&client, 0..3 * tenth).await?;
+    Api::<Pod>::default_namespaced(client.clone()).delete_collection(&Default::default(), &Default::default()).await?;
+    counted(&client, 0).await?;
+
     let first = allocate(&client, 0..tenth).await?;
     allocate(&client, tenth..pods - tenth).await?;
     let last = allocate(&client, pods - tenth..pods).await?;
@@ -78,19 +83,25 @@ async fn fill(cidr: &str, pods: usize) -> Result<[f64; 2]> {
 }
 
 async fn allocate(client: &Client, numbers: Range<usize>) -> Result<f64> {
-    let (began, before) = (Instant::now(), process::cpu_time("self")?);
+    let before = process::cpu_time("self")?;
     let pods = Api::<Pod>::default_namespaced(client.clone());
     for number in numbers.clone() {
         // As with generated names, the order of the names says nothing about the order of arrival.
         create(&pods, pod(&format!("pod-{:x}", number.reverse_bits()), "crowd", "auto")).await?;
     }
-    while subnets(client).get("crowd").await?.status.and_then(|it| it.used_ip_count) != Some(numbers.end.try_into()?) {
-        ensure!(began.elapsed() < PATIENCE, "the subnet never counted {} addresses", numbers.end);
-        tokio::time::sleep(POLL).await;
-    }
+    counted(client, numbers.end).await?;
     let cpu = process::cpu_time("self")? - before;
     ensure!(!cpu.is_zero(), "the input is too small to time");
     Ok(numbers.len() as f64 / cpu.as_secs_f64())
+}
+
+async fn counted(client: &Client, addresses: usize) -> Result<()> {
+    let began = Instant::now();
+    while subnets(client).get("crowd").await?.status.and_then(|it| it.used_ip_count) != Some(addresses.try_into()?) {
+        ensure!(began.elapsed() < PATIENCE, "the subnet never counted {addresses} addresses");
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
 }
 
 async fn create<K: Clone + Debug + Serialize + DeserializeOwned>(api: &Api<K>, object: Value) -> Result<K> {

@@ -43,12 +43,15 @@ async fn reconcile(ip: Arc<FlatNetworkIP>, cx: Context) -> Result<Action> {
     if ip.metadata.deletion_timestamp.is_some() || !ip.finalizers().iter().any(|name| name == IP_FINALIZER) {
         return Ok(Action::done());
     }
-    let choice = match serving(&cx, ip.subnet())? {
+    let (choice, kept) = match serving(&cx, ip.subnet())? {
         Ok((subnet, plan)) => {
-            Chooser { link: link::subnets_beside(&cx, &subnet)?, ip: &ip, subnet, plan, cx: &cx }.choose()?
+            let chooser = Chooser { link: link::subnets_beside(&cx, &subnet)?, ip: &ip, subnet, plan, cx: &cx };
+            let choice = chooser.choose()?;
+            let kept = if choice.is_err() { chooser.in_use()? } else { IpStatus::default() };
+            (choice, kept)
         }
         // Trouble with a subnet takes no address away.
-        Err(Some(problem)) if ip.address().is_none() => Err(problem),
+        Err(Some(problem)) if ip.address().is_none() => (Err(problem), IpStatus::default()),
         Err(_) => return Ok(Action::done()),
     };
     let is_allocated = [PENDING, ACTIVE].contains(&ip.phase());
@@ -65,7 +68,7 @@ async fn reconcile(ip: Arc<FlatNetworkIP>, cx: Context) -> Result<Action> {
             write(&cx, &ip, status).await?;
         }
         Err(problem) => {
-            let status = IpStatus { phase: Some(FAILED.into()), failure_message: Some(problem), ..IpStatus::default() };
+            let status = IpStatus { phase: Some(FAILED.into()), failure_message: Some(problem), ..kept };
             if ip.status.as_ref() != Some(&status) {
                 write(&cx, &ip, status.clone()).await?;
                 cx.event_about(&ip.pod(), EventType::Warning, IP_ERROR, text(&status.failure_message)).await;
@@ -87,7 +90,9 @@ fn serving(caches: &Caches, name: &str) -> Result<Serving> {
     let Some(subnet) = link::subnet(caches, name)? else {
         return Ok(Err(Some(format!("there is no subnet {name} in the namespace {NAMESPACE}"))));
     };
-    Ok(match (subnet.phase(), Plan::of(&subnet.spec)) {
+    // The phase may be from before an edit.
+    let verdict = link::judge(&subnet, &link::subnets_beside(caches, &subnet)?);
+    Ok(match (subnet.phase(), verdict) {
         _ if subnet.metadata.deletion_timestamp.is_some() => Err(Some(leaving(name))),
         (FAILED, _) => Err(Some(format!("the subnet {name} has failed: {}", subnet.failure()))),
         (ACTIVE, Ok(plan)) => Ok((subnet, plan)),
@@ -131,6 +136,16 @@ impl Chooser<'_> {
                 .ok_or_else(|| format!("none of the MACs {} is free", items(&spec.macs).join(", "))),
         };
         Ok(address.and_then(|address| Ok((address, mac?))))
+    }
+
+    /// What its Pod goes on using while it can have nothing else, and so nobody else may get.
+    fn in_use(&self) -> Result<IpStatus> {
+        let keep = |held: Option<String>| match held {
+            Some(held) => self.may_keep(&held).map(|may_keep| may_keep.then_some(held)),
+            None => Ok(None),
+        };
+        let addr = keep(self.ip.address().map(|address| address.to_string()))?;
+        Ok(IpStatus { addr, mac: keep(self.ip.mac().map(|mac| mac.to_string()))?, ..IpStatus::default() })
     }
 
     fn any_address(&self) -> Result<Option<Address>> {

@@ -70,7 +70,6 @@ pub(super) fn controller(config: &Flags) -> Controller<NamespaceMeta> {
     Controller::<NamespaceMeta>::new("flat-network-namespaces")
         .watch(definition)
         .writes::<NetworkAttachmentDefinition>()
-        .resync(RESYNC)
         .reconcile(move |namespace, cx| reconcile(namespace.metadata.deletion_timestamp.is_some(), cni.to_string(), cx))
 }
 
@@ -89,5 +88,5 @@ async fn reconcile(is_terminating: bool, cni: String, cx: Context) -> Result<Act
         Ok(())
     };
     cx.ensure(Factory::new((cx.key().name(), NETWORK), configure)).await?;
-    Ok(Action::done())
+    Ok(Action::requeue_after(RESYNC))
 }

@@ -5,14 +5,14 @@
 use std::{sync::Arc, time::Duration};
 
 use decklog::{
-    Action, Context, Controller, EventType, Predicate, Result, Watch,
+    Action, Caches, Context, Controller, EventType, Predicate, Result, Watch,
     jiff::{SignedDuration, Timestamp},
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ObjectMeta};
 
 use super::{
-    api::{FlatNetworkIP, FlatNetworkSubnet, IP_ERROR, IP_FINALIZER, NAMESPACE, PENDING, text},
+    api::{FlatNetworkIP, FlatNetworkSubnet, IP_ERROR, IP_FINALIZER, NAMESPACE, PENDING, SUBNET, text},
     ledger::{self, key_of},
     link,
     pod::{self, PodMeta},
@@ -23,11 +23,19 @@ use super::{
 const PENDING_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 /// The Pod's watch comes first, unless it has broken.
 const RECHECK: Duration = Duration::from_secs(60);
+const ASKING_FOR: &str = "asking-for-subnet";
 
 pub(super) fn controller() -> Controller<FlatNetworkIP> {
     let removed = Predicate::<FlatNetworkSubnet>::new(|_, new| new.is_none());
+    let added = Predicate::<FlatNetworkSubnet>::new(|old, _| old.is_none());
+    let pods = Watch::<PodMeta>::new().index(ASKING_FOR, |pod| pod.annotations().get(SUBNET).cloned());
     Controller::on("flat-network-ips", ledger::watch())
-        .watch(Watch::new().when(pod::request_changed()).triggers(|pod, _| Ok([key_of(pod)])))
+        .watch(pods.when(pod::request_changed()).triggers(|pod, _| Ok([key_of(pod)])))
+        .watch(Watch::new().when(added).triggers(|subnet, caches| {
+            Ok(Vec::from_iter(
+                caches.index::<PodMeta>(ASKING_FOR, &subnet.name_any())?.iter().map(|pod| key_of(&**pod)),
+            ))
+        }))
         .watch(Watch::new().when(removed).triggers(|subnet, caches| ledger::keys_in(caches, &subnet.name_any())))
         .writes::<Pod>()
         .finalizer(IP_FINALIZER, outlast_pod)
@@ -51,11 +59,14 @@ impl FlatNetworkIP {
     }
 
     /// A Pod that moves to another subnet gets a new one, so that no address is ever counted in the wrong subnet.
-    fn is_wanted_by(&self, pod: Option<&PodMeta>) -> bool {
-        pod.filter(|pod| self.is_of(pod)).is_some_and(|pod| match Request::of(pod.annotations()) {
-            Ok(request) => request.is_some_and(|request| request.subnet == self.subnet()),
-            // A slip in an annotation takes no address away.
-            Err(_) => true,
+    fn is_wanted_by(&self, pod: Option<&PodMeta>, caches: &Caches) -> Result<bool> {
+        // A slip in an annotation takes no address away.
+        Ok(match pod.filter(|pod| self.is_of(pod)).map(|pod| Request::of(pod.annotations())) {
+            None | Some(Ok(None)) => false,
+            Some(Ok(Some(Request { subnet, .. }))) => {
+                subnet == self.subnet() || (self.address().is_some() && link::subnet(caches, &subnet)?.is_none())
+            }
+            Some(Err(_)) => true,
         })
     }
 
@@ -68,7 +79,8 @@ impl FlatNetworkIP {
 
 async fn reconcile(ip: Arc<FlatNetworkIP>, cx: Context) -> Result<Action> {
     let pod = cx.get::<PodMeta>(cx.key())?;
-    let is_unwanted = !ip.is_wanted_by(pod.as_deref()) && !ip.is_wanted_by(cx.fetch(cx.key()).await?.as_ref());
+    let is_unwanted =
+        !ip.is_wanted_by(pod.as_deref(), &cx)? && !ip.is_wanted_by(cx.fetch(cx.key()).await?.as_ref(), &cx)?;
     if is_unwanted || has_lost_subnet(&ip, &cx).await? {
         cx.delete(&*ip).await?;
         return Ok(Action::done());

@@ -21,7 +21,8 @@ pub(super) fn watch() -> Watch<FlatNetworkSubnet> {
 /// Passes the changes that matter to others, and not those of the counts in the status.
 pub(super) fn terms_changed() -> Predicate<FlatNetworkSubnet> {
     let verdict_changed = |old: Option<&FlatNetworkSubnet>, new: Option<&FlatNetworkSubnet>| {
-        old.map(|old| (old.phase(), old.failure())) != new.map(|new| (new.phase(), new.failure()))
+        old.map(|old| (old.phase(), old.failure(), link_of(old)))
+            != new.map(|new| (new.phase(), new.failure(), link_of(new)))
     };
     Predicate::generation_changed().or(Predicate::annotations_changed()).or(Predicate::new(verdict_changed))
 }
@@ -55,6 +56,9 @@ pub(super) fn judge(subnet: &FlatNetworkSubnet, link: &[Arc<FlatNetworkSubnet>])
 fn judge_against(subnet: &FlatNetworkSubnet, serving: &[(String, Plan)]) -> Result<Plan, String> {
     labels::check_value(&subnet.name_any()).map_err(|problem| format!("metadata.name: {problem}"))?;
     let plan = Plan::of(&subnet.spec)?;
+    if link_of(subnet) != asked_link(subnet) {
+        return Err(format!("master and vlan cannot change while Pods hold addresses on {}", link_of(subnet)));
+    }
     match serving.iter().find_map(|(name, older)| Some((name, plan.conflict_with(older)?))) {
         Some((name, conflict)) => Err(format!("the older subnet {name}, on the same master and vlan, {conflict}")),
         None => Ok(plan),
@@ -65,6 +69,16 @@ pub(super) fn is_in_place(subnet: &FlatNetworkSubnet) -> bool {
     subnet.metadata.namespace.as_deref() == Some(NAMESPACE)
 }
 
+/// A subnet in use stays on the link where it was last valid, which its labels name.
 fn link_of(subnet: &FlatNetworkSubnet) -> String {
+    let is_in_use =
+        subnet.status.as_ref().is_some_and(|status| status.used_ip_count > Some(status.gateway.is_some().into()));
+    match (subnet.labels().get("master"), subnet.labels().get("vlan")) {
+        (Some(master), Some(vlan)) if is_in_use => format!("{master}/{vlan}"),
+        _ => asked_link(subnet),
+    }
+}
+
+fn asked_link(subnet: &FlatNetworkSubnet) -> String {
     format!("{}/{}", text(&subnet.spec.master), subnet.spec.vlan.unwrap_or(0))
 }

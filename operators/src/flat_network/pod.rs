@@ -66,6 +66,10 @@ async fn serve(pod: &PodMeta, request: &Request, cx: &Context) -> Result<Option<
     let subnet = link::subnet(cx, &request.subnet)?;
     let wanted = ip_for(pod, request, subnet.as_deref(), cx);
     let Some(ip) = cx.get::<FlatNetworkIP>(cx.key())? else { return cx.create(&wanted).await.map(|_| None) };
+    if ip.is_of(pod) && ip.subnet() != request.subnet && ip.address().is_some() && subnet.is_none() {
+        let note = format!("it keeps its address, since there is no subnet {} to move to", request.subnet);
+        cx.event(EventType::Warning, IP_ERROR, &note).await;
+    }
     // It is on its way out, and its removal will trigger a run.
     if !ip.is_of(pod) || ip.subnet() != request.subnet || ip.metadata.deletion_timestamp.is_some() {
         return Ok(None);

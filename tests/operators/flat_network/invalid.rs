@@ -5,7 +5,7 @@ use std::time::Duration;
 use decklog::sim::Sim;
 use decklog_operators::flat_network::{
     NetworkAttachmentDefinition,
-    api::{FlatNetworkIP, FlatNetworkSubnet, IP, NETWORK},
+    api::{FlatNetworkIP, FlatNetworkSubnet, IP, NETWORK, SUBNET},
     scenario::{pod, range, scenario, subnet},
 };
 use serde_json::{Value, json};
@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use super::view::{add, addresses, annotate, ip, office, remove, respec, status, warnings};
 
 async fn assert_idle(sim: &Sim) {
-    let writes = sim.count("") - sim.count("events");
+    let writes = sim.count("");
     sim.advance(Duration::from_secs(900)).await;
-    assert_eq!(sim.count("") - sim.count("events"), writes);
+    assert_eq!(sim.count(""), writes);
     let controllers = sim.engine().await.status().controllers;
     assert!(controllers.iter().all(|controller| controller.delayed == 0), "{controllers:?}");
 }
@@ -50,6 +50,56 @@ fn a_slip_in_a_subnet_or_an_annotation_takes_no_address_away() {
         assert!(warnings(sim, "a").concat().ends_with("\"10.0.0.2,10.0.0.3\" is not an IP address"));
         assert_idle(sim).await;
         assert_eq!(addresses(sim, ["a"]), ["10.0.0.2"]);
+        Ok(())
+    })
+    .test();
+}
+
+#[test]
+fn an_edit_into_a_clash_with_an_older_subnet_moves_no_pod() {
+    scenario("clash", async |sim| {
+        office(sim, &[]).await?;
+        add(sim, subnet("young", "10.0.2.0/24", json!({}))).await?;
+        add(sim, pod("a", "young", "auto")).await?;
+        respec(sim, "young", json!({"cidr": "10.0.0.0/24"})).await?;
+        assert!(status(sim, "young").failure_message.unwrap().starts_with("the older subnet office"));
+        assert_eq!((addresses(sim, ["a"]), ip(sim, "a").phase), (["10.0.2.1".into()], Some("Active".into())));
+        Ok(())
+    })
+    .chaos(0..10)
+    .assert_passed();
+}
+
+#[test]
+fn a_pod_that_asks_for_what_it_cannot_have_keeps_its_address_from_others() {
+    scenario("kept", async |sim| {
+        office(sim, &["a", "b"]).await?;
+        annotate(sim, "a", json!({IP: "10.0.0.3"})).await?;
+        annotate(sim, "b", json!({SUBNET: "lab"})).await?;
+        add(sim, pod("c", "office", "auto")).await?;
+        assert_idle(sim).await;
+        assert_eq!(addresses(sim, ["a", "b", "c"]), ["10.0.0.2", "10.0.0.3", "10.0.0.4"]);
+        assert_eq!(ip(sim, "a").phase.unwrap(), "Failed");
+        assert!(warnings(sim, "b")[0].ends_with("there is no subnet lab to move to"));
+
+        add(sim, subnet("lab", "10.0.1.0/24", json!({}))).await?;
+        assert_eq!(addresses(sim, ["a", "b"]), ["10.0.0.3", "10.0.1.1"]);
+        Ok(())
+    })
+    .test();
+}
+
+#[test]
+fn a_subnet_changes_its_link_only_once_it_is_empty() {
+    scenario("moved", async |sim| {
+        office(sim, &["a"]).await?;
+        respec(sim, "office", json!({"vlan": 8})).await?;
+        assert!(status(sim, "office").failure_message.unwrap().starts_with("master and vlan cannot change"));
+        add(sim, subnet("heir", "10.0.0.0/24", json!({"gateway": "10.0.0.1"}))).await?;
+        add(sim, pod("b", "heir", "auto")).await?;
+        assert_eq!(addresses(sim, ["a", "b"]), ["10.0.0.2", "10.0.0.3"]);
+        remove(sim, "a").await?;
+        assert_eq!(status(sim, "office").failure_message, None);
         Ok(())
     })
     .test();

@@ -80,7 +80,8 @@ pub(super) fn served(sim: &Sim) -> Result<()> {
     for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
         let (name, label) = (pod.name_any(), pod.labels().get(SELECTED_IP).cloned());
         let ip = ips.iter().find(|ip| key_of(*ip) == key_of(pod));
-        assert_eq!(label, ip.and_then(FlatNetworkIP::address).map(Address::to_label), "the label of {name}");
+        let address = ip.filter(|ip| ip.phase() != FAILED).and_then(FlatNetworkIP::address);
+        assert_eq!(label, address.map(Address::to_label), "the label of {name}");
         let subnet = pod.annotations().get(SUBNET).and_then(|name| sim.get::<FlatNetworkSubnet>((NAMESPACE, name)));
         let Some(subnet) = subnet.filter(|it| it.phase() == ACTIVE && it.metadata.deletion_timestamp.is_none()) else {
             continue;
@@ -96,7 +97,8 @@ pub(super) fn served(sim: &Sim) -> Result<()> {
         let is_on_link = |other: &&FlatNetworkIP| {
             sim.get::<FlatNetworkSubnet>((NAMESPACE, other.subnet())).is_some_and(|it| link(&it) == link(&subnet))
         };
-        let mut taken = BTreeSet::from_iter(ips.iter().filter(is_on_link).flat_map(holdings));
+        let others = ips.iter().filter(|other| key_of(*other) != key_of(ip));
+        let mut taken = BTreeSet::from_iter(others.filter(is_on_link).flat_map(holdings));
         if listed(pod, IP).is_empty() || !pod.owner_references().is_empty() {
             for ranges in subnet.reservations().into_iter().flat_map(BTreeMap::values) {
                 taken.extend(each(ranges)?.iter().map(Address::to_string));

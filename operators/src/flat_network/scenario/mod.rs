@@ -31,7 +31,7 @@ pub(super) fn all() -> [Scenario; 3] {
 pub fn scenario(name: &str, script: impl AsyncFn(&Sim) -> Result<()> + Send + Sync + 'static) -> Scenario {
     without_cni(name, script)
         .stand_in("CNI plugin", cni)
-        .invariant("no address or requested MAC has two holders on a link", checks::unique)
+        .invariant("addresses and requested MACs are unique within a link", checks::unique)
         .at_rest("each Pod has its address and labels, or nothing is left for it", checks::served)
 }
 
