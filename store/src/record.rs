@@ -204,6 +204,16 @@ pub struct Start {
     pub labels: Selector,
 }
 
+impl Start {
+    /// The version that marks a history as imported.
+    pub const IMPORT: &str = "import";
+
+    /// Whether the history came from a file, which tells the order of its changes and not their times.
+    pub fn is_import(&self) -> bool {
+        self.version == Self::IMPORT
+    }
+}
+
 /// How a change reached a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Via {

@@ -158,7 +158,9 @@ async fn script(sim: &Sim) -> Result<()> {
         sim.settle().await;
         sim.model::<Ledger>().seen.lock().extend(sim.list::<Disk>().iter().map(Disk::tag));
     }
-    Ok(())
+    // While these are being retried, the audit cannot tell what else is overdue.
+    sim.delete::<Disk>("hangs").await?;
+    sim.delete::<Disk>("panics").await
 }
 
 fn healthy(sim: &Sim) -> impl Iterator<Item = Disk> {

@@ -10,7 +10,6 @@ use decklog_cluster::Cluster;
 use decklog_tests::Server;
 use futures::{StreamExt, stream};
 use http::Request;
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -42,24 +41,21 @@ pub(crate) async fn all(server: &Server, mut scripts: Vec<Script>) {
 async fn one(server: &Server, definitions: &[Value], script: &Script) -> Result<(), String> {
     static SCRIPTS: AtomicU64 = AtomicU64::new(0);
     let number = SCRIPTS.fetch_add(1, Ordering::Relaxed);
-    let (namespace, cluster) = (format!("script{number}"), Cluster::with_clock(number, Timestamp::now).client());
+    let (namespace, mut config) = (format!("script{number}"), server.config());
+    config.default_retry = false;
+    let mut real = Side::new(config.try_into().unwrap(), &namespace);
+    let cluster = Cluster::with_clock(number, real.clock()).client();
     for definition in definitions {
         let created =
             send(&cluster, Request::post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions"), definition);
         assert_eq!(created.await["status"], 201);
     }
-    let mut config = server.config();
-    config.default_retry = false;
-    let [mut real, mut embedded] = [config.try_into().unwrap(), cluster].map(|client| Side::new(client, &namespace));
+    let mut embedded = Side::new(cluster, &namespace);
 
     let mut report = Vec::new();
     for (index, line) in ["POST ns/$ns"].into_iter().chain(script.steps.iter().map(String::as_str)).enumerate() {
         let step = Step::parse(line);
-        let ours = embedded.run(&step).await;
-        if step.verb == "AWAIT" {
-            wait_for(&real, &step, &ours).await;
-        }
-        let theirs = real.run(&step).await;
+        let (theirs, ours) = both(&mut real, &mut embedded, &step).await;
         let mut found = differences("", Some(&theirs), Some(&ours));
         if !step.expects(theirs["status"].as_u64().unwrap()) || theirs["status"] != ours["status"] {
             let summary =
@@ -79,6 +75,27 @@ async fn one(server: &Server, definitions: &[Value], script: &Script) -> Result<
     }
     let steps = if env::var_os("DECKLOG_SCRIPT").is_some() { script.steps.join("\n") + "\n" } else { String::new() };
     Err(format!("= {}\n{steps}{}", script.title, report.join("\n")))
+}
+
+/// The real server's answer and the embedded cluster's. The real one goes first, since it sets the time.
+async fn both(real: &mut Side, embedded: &mut Side, step: &Step<'_>) -> (Value, Value) {
+    if step.verb == "AWAIT" {
+        let ours = embedded.run(step).await;
+        wait_for(real, step, &ours).await;
+        return (real.run(step).await, ours);
+    }
+    let start = Instant::now();
+    loop {
+        let mut sides = (real.clone(), embedded.clone());
+        let (theirs, ours) = (sides.0.run(step).await, sides.1.run(step).await);
+        // A busy machine can reach a watch's timeout before its last event.
+        let events = theirs["body"].as_array().zip(ours["body"].as_array()).filter(|_| step.verb.starts_with("WATCH"));
+        let is_cut = events.is_some_and(|(a, b)| a.len() != b.len() && (a.starts_with(b) || b.starts_with(a)));
+        if !is_cut || start.elapsed() > PATIENCE {
+            (*real, *embedded) = sides;
+            return (theirs, ours);
+        }
+    }
 }
 
 /// Polls with a copy of the side, so that states in passing take up no numbers.

@@ -1,9 +1,16 @@
 //! One of the two servers, and what a script has learnt from it so far.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+};
 
 use http::{Request, header};
 use http_body_util::BodyExt;
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
 
@@ -21,11 +28,20 @@ pub(crate) struct Side {
     client: Client,
     variables: BTreeMap<String, String>,
     normalizer: Normalizer,
+    /// The latest second in which the server says that it wrote.
+    second: Arc<AtomicI64>,
 }
 
 impl Side {
     pub(crate) fn new(client: Client, namespace: &str) -> Self {
-        Self { client, variables: [("ns".to_owned(), namespace.to_owned())].into(), normalizer: Normalizer::default() }
+        let (variables, second) = ([("ns".to_owned(), namespace.to_owned())].into(), Timestamp::now().as_second());
+        Self { client, variables, normalizer: Normalizer::default(), second: Arc::new(second.into()) }
+    }
+
+    /// A clock that follows this server's. Times order `managedFields`, and a new order is a new version.
+    pub(crate) fn clock(&self) -> impl Fn() -> Timestamp + Send + 'static {
+        let second = self.second.clone();
+        move || Timestamp::from_second(second.load(Ordering::Relaxed)).unwrap()
     }
 
     /// The normalised answer to a step: its `status`, `warnings` and `body`.
@@ -64,6 +80,10 @@ impl Side {
         let request = Request::builder().method(method).uri(url);
         let request = request.header(header::CONTENT_TYPE, content_type).header(header::ACCEPT, accept);
         let answer = send(&self.client, request, &body).await;
+        let managers = answer["body"]["metadata"]["managedFields"].as_array().into_iter().flatten();
+        for time in managers.flat_map(|manager| manager["time"].as_str()?.parse::<Timestamp>().ok()) {
+            self.second.fetch_max(time.as_second(), Ordering::Relaxed);
+        }
         if query.contains("dryRun") {
             // What a dry run generates is given to nobody, and may come up again.
             return self.normalizer.clone().answer(answer);

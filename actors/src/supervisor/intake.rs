@@ -33,14 +33,14 @@ impl<'a> Intake<'a> {
         let previous = self.feed.watched(&key);
         let similar = previous.as_deref().or(self.last.as_deref());
         let object = Object::like(similar, parsed, key, &self.feed.scope, self.dictionary.as_ref());
-        let object = object.inspect_err(|error| self.report(error)).ok()?;
+        let object = Arc::new(object.inspect_err(|error| self.report(error)).ok()?);
         if self.dictionary.is_none()
             && let Some(dictionary) = self.trainer.sample(&object).map(Arc::new)
         {
             self.feed.world.journal.append(Record::Trained { cache: self.feed.cache, dictionary: dictionary.clone() });
             self.dictionary = Some(dictionary);
         }
-        Some(self.last.insert(Arc::new(object)).clone())
+        Some(self.last.insert(object).clone())
     }
 
     fn report(&self, error: &InvalidObject) {

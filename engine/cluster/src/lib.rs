@@ -92,10 +92,14 @@ impl Cluster {
         self.state.lock().store.revision()
     }
 
-    /// Every object, as a GET would return it, ordered by resource, namespace and name.
+    /// Every object, without its `managedFields`, ordered by resource, namespace and name.
     pub fn objects(&self) -> Vec<Value> {
         let state = self.state.lock();
-        state.store.resources().flat_map(|resource| state.dump(&state.storage_kind(resource))).collect()
+        let of_resource = |resource| {
+            let kind = state.storage_kind(resource);
+            state.store.list(resource, "").map(move |object| kind.view(object).value.clone())
+        };
+        state.store.resources().flat_map(of_resource).collect()
     }
 
     /// Every object of one kind, such as `("apps/v1", "Deployment")`. A kind that is not served has none.

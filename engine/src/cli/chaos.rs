@@ -65,6 +65,7 @@ impl ChaosFlags {
     fn print(&self, scenario: &Scenario, report: &Report) -> anyhow::Result<Conclusion> {
         let single = self.seed.map(|seed| scenario.seed(seed));
         let shown = report.failure.as_ref().map(|failure| &failure.trial).or(single.as_ref());
+        let seeded = shown.filter(|_| self.seed.is_some());
         let journal = match (shown, &self.state_dir, &report.failure) {
             (Some(trial), Some(path), _) => trial.save(path).map(|()| Some(path.clone()))?,
             (_, None, Some(failure)) => Some(failure.keep_journal()?),
@@ -74,14 +75,14 @@ impl ChaosFlags {
         if self.json {
             let mut line = json!(report);
             (line["passed"], line["journal"]) = (report.passed().into(), json!(journal));
-            if let Some(trial) = &single {
+            if let Some(trial) = seeded {
                 (line["seed"], line["faults"], line["digest"]) =
                     (json!(self.seed), json!(trial.faults), trial.digest().into());
             }
             output.json(&line)?;
         } else {
             report.lines().iter().try_for_each(|line| output.line(line))?;
-            single.iter().try_for_each(|trial| output.line(format_args!("  digest: {}", trial.digest())))?;
+            seeded.iter().try_for_each(|trial| output.line(format_args!("  digest: {}", trial.digest())))?;
             journal.iter().try_for_each(|path| output.line(format_args!("  journal: {}", path.display())))?;
         }
         output.finish(Conclusion::fine_if(report.passed()))

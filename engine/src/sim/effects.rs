@@ -83,7 +83,7 @@ impl Outside {
 
     /// Tells [`Sim::settle`](super::Sim::settle) that a slow operation keeps the model from rest for this long.
     pub fn busy_for(&self, duration: std::time::Duration) {
-        self.world().disturb(duration);
+        self.world().change_until(tokio::time::Instant::now() + duration);
     }
 
     fn world(&self) -> Arc<World> {

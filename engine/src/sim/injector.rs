@@ -143,7 +143,7 @@ pub(super) async fn travel(time: Duration) {
     }
 }
 
-/// A seed for one purpose. The hasher has fixed keys.
+/// A seed for one purpose. The hasher has fixed keys, though another version of Rust may hash differently.
 pub(super) fn mix(parts: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     parts.hash(&mut hasher);

@@ -53,7 +53,8 @@ impl Sim {
 
     /// Applies each document of a YAML text.
     pub async fn apply_yaml(&self, yaml: &str) -> Result<()> {
-        for object in serde_saphyr::from_multiple::<Value>(yaml)? {
+        let options = serde_saphyr::options! { legacy_octal_numbers: true };
+        for object in serde_saphyr::from_multiple_with_options::<Value>(yaml, options)? {
             self.apply(&object).await?;
         }
         Ok(())

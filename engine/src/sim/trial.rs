@@ -108,8 +108,10 @@ impl Trial {
     /// Each journal that holds anything, and whether it is the last.
     pub(super) fn histories(&self) -> impl Iterator<Item = (History, bool)> {
         let numbered = (1..).zip(&self.disks);
-        numbered
-            .flat_map(|(number, disk)| Some((History::open(Arc::new(disk.clone())).ok()?, number == self.disks.len())))
+        numbered.flat_map(|(number, disk)| match History::open(Arc::new(disk.clone())) {
+            Err(decklog_store::Error::NoJournal(_)) => None,
+            opened => Some((opened.expect("a journal that the engine wrote opens"), number == self.disks.len())),
+        })
     }
 }
 

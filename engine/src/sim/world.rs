@@ -148,6 +148,12 @@ impl World {
         fate
     }
 
+    /// Unlike a fault, a change uses up the scenario's patience.
+    pub(super) fn change_until(&self, end: Instant) {
+        let mut at = self.changed_at.lock();
+        *at = end.max(*at);
+    }
+
     /// Quiet does not count as rest for this long.
     pub(super) fn disturb(&self, duration: Duration) {
         let mut until = self.disturbed_until.lock();
@@ -182,7 +188,7 @@ impl World {
             let changed = member.cluster.resource_version() != before && !target.is_bookkeeping;
             self.tell(actor, &target.step, changed);
             if changed {
-                *self.changed_at.lock() = Instant::now();
+                self.change_until(Instant::now());
                 self.announce(&target.step);
             }
         }

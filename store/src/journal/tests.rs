@@ -75,7 +75,8 @@ fn furnish(recorder: &mut Recorder) {
     recorder.add(Record::Joined("east".into()));
     let mut trainer = Trainer::default();
     let large = |n: u32| json!({"metadata": {"name": "large"}, "spec": (n..n + 1500).collect::<Vec<_>>()});
-    let dictionary = Arc::new((0..).find_map(|n| trainer.sample(&object(&pods(), &large(n), None).unwrap())).unwrap());
+    let dictionary =
+        Arc::new((0..).find_map(|n| trainer.sample(&object(&pods(), &large(n), None).unwrap().into())).unwrap());
     let last = Arc::new(object(&pods(), &large(1), Some(&dictionary)).unwrap());
     recorder.add(Record::Trained { cache: 1, dictionary });
     recorder.add(Record::Changed { cache: 1, object: last.clone(), via: Via::Sync });

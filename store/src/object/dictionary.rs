@@ -1,9 +1,15 @@
 //! Compression with a dictionary per cache, since objects of one kind repeat each other.
 
-use std::{cell::RefCell, fmt, sync::OnceLock};
+use std::{
+    cell::RefCell,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound};
+
+use super::Object;
 
 const LEVEL: i32 = 1;
 const DICTIONARY_BYTES: usize = 64 << 10;
@@ -71,23 +77,26 @@ pub(crate) fn decompress(packed: &[u8], size: usize, dictionary: Option<&Diction
 /// Collects a cache's first objects until there is enough to train a dictionary on.
 #[derive(Default)]
 pub struct Trainer {
-    samples: Vec<u8>,
-    sizes: Vec<usize>,
+    objects: Vec<Arc<Object>>,
+    bytes: usize,
 }
 
 impl Trainer {
     /// Takes one more object, and gives the dictionary once it has enough.
     ///
     /// It reads what the journal would, so withheld values never enter a dictionary.
-    pub fn sample(&mut self, object: &super::Object) -> Option<Dictionary> {
-        let json = object.stored_json();
-        let sample = &json[..json.len().min(BYTES_PER_SAMPLE)];
-        self.samples.extend(sample);
-        self.sizes.push(sample.len());
-        if self.samples.len() < SAMPLE_BYTES {
+    pub fn sample(&mut self, object: &Arc<Object>) -> Option<Dictionary> {
+        self.bytes += object.size().min(BYTES_PER_SAMPLE);
+        self.objects.push(object.clone());
+        if self.bytes < SAMPLE_BYTES {
             return None;
         }
-        let Self { samples, sizes } = std::mem::take(self);
+        let (mut samples, mut sizes) = (Vec::new(), Vec::new());
+        for json in std::mem::take(self).objects.into_iter().map(|object| object.stored_json()) {
+            let sample = &json[..json.len().min(BYTES_PER_SAMPLE)];
+            samples.extend(sample);
+            sizes.push(sample.len());
+        }
         let bytes = zstd::dict::from_continuous(&samples, &sizes, DICTIONARY_BYTES).ok()?;
         let id = crc32fast::hash(&bytes);
         Some(Dictionary { id, bytes, for_writing: OnceLock::new(), for_reading: OnceLock::new() })

@@ -135,7 +135,9 @@ impl<'a> Call<'a> {
 
     /// Most bodies that are declared as YAML are JSON, which is far quicker to read as such.
     pub(crate) fn yaml(&self) -> Result<Value> {
-        let yaml = |_| serde_saphyr::from_slice(&self.body);
+        let yaml = |_| {
+            serde_saphyr::from_slice_with_options(&self.body, serde_saphyr::options! { legacy_octal_numbers: true })
+        };
         serde_json::from_slice(&self.body).or_else(yaml).map_err(|_| Failure::bad_request("error decoding YAML"))
     }
 }

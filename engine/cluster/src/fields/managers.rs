@@ -153,10 +153,10 @@ impl Managers {
         self.0.is_empty()
     }
 
-    /// Whether the same managers own the same fields, whenever they came by them.
+    /// Whether the same managers own the same fields. Their times count only through their order, as on the real server.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         let same = |a: &Manager, b: &Manager| a.is(b) && a.api_version == b.api_version && a.fields == b.fields;
-        self.0.len() == other.0.len() && self.0.iter().all(|a| other.0.iter().any(|b| same(a, b)))
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| same(a, b))
     }
 
     /// Records a write other than an apply: the writer takes whatever it changed.

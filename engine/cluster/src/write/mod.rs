@@ -170,14 +170,15 @@ impl State {
         if stored.is_deleting() && !delete::is_held(kind, &value) {
             self.change(&Id::new(&kind.storage, stored.namespace(), stored.name()), None);
             Object::new(value, managers, kind.edition())
-        } else if value == stored.value
-            && managers.same_as(&stored.managers)
-            && !self.unstored_defaults.contains(stored.uid())
-        {
+        } else if self.is_stored(stored, &value, &managers) {
             stored.clone()
         } else {
             self.commit(&kind.storage, value, managers, kind.edition())
         }
+    }
+
+    fn is_stored(&self, stored: &Object, value: &Value, managers: &Managers) -> bool {
+        *value == stored.value && managers.same_as(&stored.managers) && !self.unstored_defaults.contains(stored.uid())
     }
 
     /// Lets the kind have its say on a value, and refuses one that is invalid.

@@ -119,6 +119,12 @@ impl State {
         let mut managers = old.as_ref().map(|old| old.managers.clone()).unwrap_or_default();
         let live = old.as_ref().map_or(&kind.blank, |old| &old.value);
         let merged = managers.apply(&self.writer(call), live, config, call.query.flag("force"))?;
+        // Most applies change nothing, and what is stored of a built-in kind is complete and valid already.
+        if let Some(stored) = stored.as_ref().filter(|stored| kind.custom.is_none() && !stored.is_deleting())
+            && self.is_stored(stored, &merged, &managers)
+        {
+            return Ok((200, stored.clone()));
+        }
         let blanks: Vec<_> = kind.blanks(&merged).map(|field| (field, merged["metadata"][field].clone())).collect();
         let (value, _) = call.decode(merged).map_err(Failure::unclassified)?;
         let mut value = call.identify(value)?;

@@ -54,7 +54,13 @@ struct Written {
 
 impl Audit {
     pub(super) fn new(scenario: &Scenario) -> Self {
-        let spellings = |secret: &String| [secret.clone(), BASE64_STANDARD_NO_PAD.encode(secret)];
+        // Objects are searched as JSON, and steps as the debug form of JSON.
+        let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+        let spellings = |secret: &String| {
+            let json = unquoted(serde_json::json!(secret).to_string());
+            let [debug, debug_json] = [secret, &json].map(|text| unquoted(format!("{text:?}")));
+            [secret.clone(), BASE64_STANDARD_NO_PAD.encode(secret), json, debug, debug_json]
+        };
         let secrets = scenario.secrets.iter().flat_map(spellings).collect();
         Self { allows_panics: scenario.allows_panics, secrets, ..Self::default() }
     }

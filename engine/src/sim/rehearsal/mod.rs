@@ -10,7 +10,7 @@ use std::{
 
 use decklog_store::{
     Answer, Call, Error, Record, Step,
-    journal::{Focus, Item},
+    journal::{Focus, History, Item},
     query::{Authors, Change, Changes, Event, Filter, Writes},
     storage::{self, Storage},
 };
@@ -71,6 +71,9 @@ impl Rehearsal {
         let models = app().scenarios.first().map(|scenario| scenario.models.clone()).unwrap_or_default();
         let recorded = Arc::new(RecordedEffects::of(&journal, &filter)?);
         let authors = Authors::of(journal.clone(), &filter)?;
+        let mut history = History::open(journal.clone())?;
+        history.next().transpose()?;
+        let has_times = history.state().start().is_none_or(|start| !start.is_import());
         let tally = Arc::new(Mutex::new((0, None)));
         let shared = tally.clone();
         let script = async move |sim: &Sim| {
@@ -79,6 +82,7 @@ impl Rehearsal {
             play(
                 sim,
                 &mut mirror,
+                has_times,
                 changes.filter(|change| change.as_ref().map_or(true, |change| authors.write_behind(change).is_none())),
             )
             .await?;
@@ -105,7 +109,12 @@ impl Rehearsed {
     }
 }
 
-async fn play(sim: &Sim, mirror: &mut Mirror<'_>, changes: impl Iterator<Item = Result<Change, Error>>) -> Result<()> {
+async fn play(
+    sim: &Sim,
+    mirror: &mut Mirror<'_>,
+    has_times: bool,
+    changes: impl Iterator<Item = Result<Change, Error>>,
+) -> Result<()> {
     let mut changes = changes.peekable();
     let mut last_time = None;
     loop {
@@ -120,7 +129,7 @@ async fn play(sim: &Sim, mirror: &mut Mirror<'_>, changes: impl Iterator<Item = 
         }
         let Some(change) = changes.next().transpose()? else { return Ok(()) };
         let pause = last_time.replace(change.time).and_then(|last| change.time.duration_since(last).try_into().ok());
-        sim.advance(pause.unwrap_or(Duration::ZERO).max(LEAST_PAUSE)).await;
+        sim.advance(pause.filter(|_| has_times).unwrap_or(Duration::ZERO).max(LEAST_PAUSE)).await;
         mirror.play(&change).await;
     }
 }
