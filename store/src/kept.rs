@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Key, Kind};
 
 /// The objects that an export kept. Of any other, it cannot even say whether it existed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kept(BTreeMap<String, Option<BTreeSet<Key>>>);
 
 impl Kept {

@@ -21,6 +21,7 @@ pub struct State {
     dictionaries: OrdMap<u32, (CacheId, Arc<Dictionary>)>,
     work: OrdMap<(Name, Key), Work>,
     kept: Option<Arc<Kept>>,
+    is_stopped: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +32,11 @@ struct Cluster {
 }
 
 impl State {
+    /// Whether the engine has shut down. A killed one leaves no word of that.
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
     /// The position of the last record applied.
     pub fn position(&self) -> Position {
         self.position
@@ -104,7 +110,10 @@ impl State {
             return;
         }
         match record {
-            Record::Started(start) => self.restart(*position, start),
+            Record::Started(start) => {
+                self.restart(*position, start);
+                self.is_stopped = false;
+            }
             Record::Joined(name) => self.clusters.entry(name.clone()).or_default().joined = true,
             Record::Left(name) => {
                 self.clusters.remove(name).iter().flat_map(|cluster| &cluster.caches).for_each(|id| self.close(*id));
@@ -138,8 +147,8 @@ impl State {
             Record::Settled { controller, key, uid } => {
                 self.edit_work(controller, key, |work| work.deletions.retain(|owed| owed.last.uid() != uid));
             }
-            Record::Stopped
-            | Record::Gap(_)
+            Record::Stopped => self.is_stopped = true,
+            Record::Gap(_)
             | Record::Checkpoint
             | Record::Omitted
             | Record::Updated { .. }

@@ -47,7 +47,8 @@ pub fn message(mut message: String, seen: &[(Option<Kind>, Vec<u8>)]) -> String 
         let mut values = Vec::new();
         match kind {
             Some(kind) => {
-                let stored = serde_json::from_str(&object(kind, json)).unwrap_or_default();
+                let mut stored = clear.clone();
+                object_or_list(kind, &mut stored);
                 values.extend(diff::fields(&clear, &stored).into_iter().flat_map(|change| change.old));
             }
             None => each_sensitive(&mut clear, &mut |inner| values.extend(diff::leaves(inner).into_values().cloned())),
@@ -100,15 +101,10 @@ impl Answer {
         match (self, call) {
             (Self::Returned(json), _) => Self::Returned(sensitive_values(json)),
             (Self::Failed(json), _) => Self::Failed(sensitive_values(json)),
-            (Self::Response(response), Call::Request(Request { kind, verb, .. }))
+            (Self::Response(response), Call::Request(Request { kind, .. }))
                 if kind.is_sensitive() && response.is_success() =>
             {
-                let body = edit(response.body.as_bytes(), |body| match body.get_mut("items") {
-                    Some(Value::Array(items)) if *verb == Verb::List => {
-                        items.iter_mut().for_each(|item| contents(kind, &mut Vec::new(), item));
-                    }
-                    _ => contents(kind, &mut Vec::new(), body),
-                });
+                let body = edit(response.body.as_bytes(), |body| object_or_list(kind, body));
                 Self::Response(Response { body, ..*response })
             }
             _ => self.clone(),
@@ -157,6 +153,14 @@ fn json_patch(kind: &Kind, operations: &mut Value) {
         if let Some(value) = operation.get_mut("value") {
             contents(kind, &mut path, value);
         }
+    }
+}
+
+fn object_or_list(kind: &Kind, body: &mut Value) {
+    let is_list = body["metadata"]["name"].is_null();
+    match body.get_mut("items") {
+        Some(Value::Array(items)) if is_list => items.iter_mut().for_each(|item| contents(kind, &mut Vec::new(), item)),
+        _ => contents(kind, &mut Vec::new(), body),
     }
 }
 

@@ -111,7 +111,7 @@ async fn a_predicate_map_or_index_that_panics_costs_only_its_own_answer() {
     scene.put("bad", "poison").await;
     scene.put("good", "w").await;
     seen.has(1).await;
-    for report in ["panicked on Widget", "panicked on ConfigMap", "left out of the index value"] {
+    for report in ["failed on Widget", "failed on ConfigMap", "it panicked", "left out of the index value"] {
         scene.log.line(report).await;
     }
 }

@@ -15,7 +15,5 @@ mod secrets;
 mod support;
 mod verdicts;
 mod watches;
-#[path = "../../engine/examples/website.rs"]
-pub mod website;
 mod websites;
 mod writes;

@@ -17,12 +17,9 @@ mod manual;
 mod proxy;
 mod server;
 mod share;
-<<<<<<< HEAD
+mod skip;
 #[path = "../../engine/examples/website.rs"]
 pub mod website;
-=======
-mod skip;
->>>>>>> df97284 (Test and time reading a history, and document debugging)
 
 pub use eventually::{eventually, eventually_within};
 pub use proxy::{Answer, Fault, Match, Proxy, Request, Rule};

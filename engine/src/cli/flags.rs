@@ -84,7 +84,7 @@ pub(super) struct FilterFlags {
     #[arg(value_name = "OBJECT")]
     objects: Vec<Target>,
     /// Only these kinds
-    #[arg(long, value_delimiter = ',')]
+    #[arg(long, value_delimiter = ',', conflicts_with = "objects")]
     kind: Vec<Target>,
     #[command(flatten)]
     place: PlaceFlags,

@@ -82,6 +82,7 @@ impl ReplayCommand {
         if let Some(run) = filter.run.filter(|_| runs == 0) {
             anyhow::bail!("the journal has no run {run}; a run's id is the position of its start");
         }
+        anyhow::ensure!(runs > 0 || !filter.is_narrow(), "no run matches these filters");
         output.finish(Conclusion::fine_if(passed))
     }
 }

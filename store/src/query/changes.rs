@@ -101,7 +101,12 @@ pub struct Changes {
     /// Each object's last state, and when that was seen unless the journal started out with it.
     known: BTreeMap<(CacheId, Key), (Arc<Object>, Option<Timestamp>)>,
     has_gaps: bool,
+    /// When the journal begins, if retention or an export has removed what came before.
+    cut_at: Option<Timestamp>,
 }
+
+/// How long before its change is seen a write may have been sent, since watches lag.
+pub(super) const LAG: jiff::SignedDuration = jiff::SignedDuration::from_secs(120);
 
 impl Changes {
     /// For the objects and the time range of a filter.
@@ -110,7 +115,9 @@ impl Changes {
         let mut history = filter.open(journal, filter.focus())?;
         filter.until.inspect(|until| history.end_at(*until));
         let initial = history.state().objects().collect::<Vec<_>>().into_iter();
-        Ok(Self { history, filter, initial, known: BTreeMap::new(), has_gaps: false })
+        let (oldest, time) = history.oldest()?;
+        let cut_at = (oldest > 1).then_some(time);
+        Ok(Self { history, filter, initial, known: BTreeMap::new(), has_gaps: false, cut_at })
     }
 
     pub(super) fn state(&self) -> &State {
@@ -148,7 +155,9 @@ impl Changes {
             form: cache.scope().form,
             old_seen: old_seen.flatten(),
             via,
-            has_omissions: self.has_gaps || state.is_trimmed(),
+            has_omissions: self.has_gaps
+                || state.is_trimmed()
+                || self.cut_at.is_some_and(|cut| time.duration_since(cut) <= LAG),
         })
     }
 }

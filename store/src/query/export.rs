@@ -22,6 +22,8 @@ pub struct Exported {
     pub records: u64,
     /// How many runs.
     pub runs: u64,
+    /// How many places in the source could not be read.
+    pub damaged: u64,
 }
 
 /// Exports what a filter asks for. Positions, and so the ids of runs, stay as they are.
@@ -34,6 +36,9 @@ pub fn export(storage: Arc<dyn Storage>, filter: &Filter, output: Box<dyn Write 
     // A live journal must not outgrow the survey.
     history.end_at(Moment::Position(needs.last));
     let failed = || Error::io("write", "the export");
+    if filter.is_narrow() && needs.runs.is_empty() && needs.kept == Kept::default() {
+        return Err(failed()(io::Error::other("no object or run matches these filters")));
+    }
     let mut copy = Copy::begin(ArchiveWriter::new(output), &history, &needs).map_err(failed())?;
     while let Some(item) = history.next().transpose()? {
         if let Item::Entry(entry) = item {
@@ -41,7 +46,7 @@ pub fn export(storage: Arc<dyn Storage>, filter: &Filter, output: Box<dyn Write 
         }
     }
     copy.flush().and_then(|()| copy.archive.finish()).map_err(failed())?;
-    Ok(copy.exported)
+    Ok(Exported { damaged: needs.damaged, ..copy.exported })
 }
 
 /// What has to be kept.
@@ -51,6 +56,7 @@ struct Needs {
     runs: BTreeSet<RunId>,
     kept: Kept,
     last: Position,
+    damaged: u64,
 }
 
 /// A run that may turn out to be needed.
@@ -61,7 +67,7 @@ struct Candidate {
 
 impl Needs {
     fn survey(mut history: History, filter: &Filter) -> Result<Self, Error> {
-        let mut needs = Self { is_everything: !(filter.narrows_objects() || filter.narrows_runs()), ..Self::default() };
+        let mut needs = Self { is_everything: !filter.is_narrow(), ..Self::default() };
         let keeps_objects = filter.narrows_objects() && !filter.narrows_runs();
         for cache in history.state().caches().filter(|_| keeps_objects) {
             cache.slots().for_each(|(key, _)| needs.keep_if_covered(filter, cache, key));
@@ -69,7 +75,10 @@ impl Needs {
         let mut open = BTreeMap::new();
         needs.last = history.state().position();
         while let Some(item) = history.next().transpose()? {
-            let Item::Entry(entry) = item else { continue };
+            let Item::Entry(entry) = item else {
+                needs.damaged += 1;
+                continue;
+            };
             if filter.is_past(&entry) && open.is_empty() && filter.run != Some(entry.position) {
                 break;
             }

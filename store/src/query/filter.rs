@@ -129,6 +129,11 @@ impl Filter {
         self.since.is_none_or(|since| !is_reached(since.just_before())) && self.until.is_none_or(is_reached)
     }
 
+    /// Whether it asks for more than a time range.
+    pub fn is_narrow(&self) -> bool {
+        self.narrows_objects() || self.narrows_runs()
+    }
+
     pub(super) fn narrows_objects(&self) -> bool {
         !self.targets.is_empty() || self.namespace.is_some() || self.cluster.is_some()
     }

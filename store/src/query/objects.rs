@@ -114,10 +114,16 @@ fn objects_in(
         objects.entry(object.key().clone()).or_insert_with(|| object.clone());
     }
     let is_trimmed = !history.state().knows(&kind, None);
+    let is_by_time = matches!(moment, Moment::Time(_)) && moment != Moment::END;
+    let is_import = history.state().start().is_some_and(|start| start.is_import());
+    let is_partial = |cache: &&Cache| **cache.scope() != Scope { form: cache.scope().form, ..Scope::all(kind.clone()) };
     let doubts = [
+        (is_import && is_by_time, "an import has no times; give a position"),
+        (is_by_time && history.state().is_stopped(), "the engine was not running then"),
         (!history.is_whole(), "the journal has a gap or damage since the checkpoint before"),
         (!caches[0].is_confirmed(), "the engine had not synced this kind since its last start"),
         (is_trimmed && (objects.is_empty() || target.name.is_none()), "the export kept only some objects of this kind"),
+        (objects.is_empty() && caches.iter().all(is_partial), "the engine watched only part of this kind"),
     ];
     let doubt = doubts.into_iter().find(|(applies, _)| *applies).map(|(_, doubt)| doubt);
     let scopes = caches.iter().map(|cache| cache.scope().clone()).collect();

@@ -66,3 +66,21 @@ fn an_export_goes_through_a_pipe_and_one_that_is_cut_off_says_so() {
     let cut = state.beside("cut", &piped[..piped.len() / 2]);
     assert!(operator(&["journal", "log", &cut]).exits(2).stderr.contains("not a whole export"));
 }
+
+#[test]
+fn a_filter_that_matches_nothing_is_an_error() {
+    let state = known_history();
+    let finished = journal("export", &state, &["cm/nope", "-o", &state.beside("nope", "")]);
+    assert!(finished.exits(2).stderr.contains("no object or run matches"));
+}
+
+#[test]
+fn a_write_from_before_the_export_is_not_blamed_on_the_outside() {
+    let state = known_history();
+    let log = json_of("log", &state, &["cm/a-upper"]);
+    let since = log.iter().rfind(|line| line["record"] == "changed").unwrap()["position"].to_string();
+    let file = state.beside("late", "");
+    journal("export", &state, &["--since", &since, "-o", &file]).exits(0);
+    let why = operator(&["journal", "why", &file, "cm/a-upper", "--json"]).exits(0).json_lines();
+    assert!(json!(why).to_string().contains("unrecorded"), "{why:?}");
+}

@@ -147,3 +147,20 @@ async fn kubectls_own_output_is_imported() {
         assert_eq!(changes.collect::<Vec<_>>(), [r#""changed" "1""#, r#""changed" "2""#, r#""removed" "2""#]);
     }
 }
+
+#[test]
+fn yaml_is_read_as_kubernetes_reads_it_at_any_size() {
+    let head = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  mode: 0644\n  many:\n";
+    let (log, _) = history(format!("{head}{}", "  - 1\n".repeat(260_000)));
+    let spec = &log.iter().find(|line| line["record"] == "changed").unwrap()["object"]["spec"];
+    assert_eq!((&spec["mode"], rows(&spec["many"]).len()), (&json!(420), 260_000));
+}
+
+#[test]
+fn an_import_has_an_order_and_no_times() {
+    let restored =
+        [(5, "one"), (9, "seven"), (6, "three")].map(|(version, text)| format!("{}\n", map("a", version, text)));
+    let (_, state) = import(restored.concat());
+    assert!(journal("get", &state, &["cm/a", "--at", "10m"]).stderr.contains("an import has no times"));
+    assert!(journal("why", &state, &["cm/a", "--field", "data.value"]).exits(0).stdout.contains("three"));
+}

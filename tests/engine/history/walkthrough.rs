@@ -1,13 +1,11 @@
 //! The session in `docs/debugging.md`, command for command.
 
 use decklog::{Options, replay::Replay};
+use decklog_tests::website::{self, Config, Dns, Website};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 use regex::Regex;
 
-use crate::{
-    support::*,
-    website::{self, Config, Dns, Website},
-};
+use crate::support::*;
 
 const PAGE: &str = include_str!("../../../docs/debugging.md");
 

@@ -38,14 +38,17 @@ impl ExportCommand {
         } else {
             write_file(&self.output, |file| Ok(export(journal, &filter, Box::new(file))?))?
         };
-        let summary =
+        let mut summary =
             format!("exported {} records with {} runs to {}", exported.records, exported.runs, self.output.display());
+        if exported.damaged > 0 {
+            summary += "; the journal is damaged, and `journal verify` says where";
+        }
         let mut output = Output::new();
         match (is_piped, self.source.json) {
             (true, _) => eprintln!("{}", Printable(summary)),
             (false, true) => output.json(&exported)?,
             (false, false) => output.line(summary)?,
         }
-        output.finish(Conclusion::Fine)
+        output.finish(Conclusion::fine_if(exported.damaged == 0))
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn last(
                 && (change.event == Event::Existed
                     || (is_no_newer
                         && change.form <= known.form
-                        && change.old.as_ref().is_none_or(|old| old.version() != change.latest.version())))
+                        && change.old.as_ref().is_none_or(|old| old.version() < change.latest.version())))
         };
         if (field.is_none() || !change.fields.is_empty()) && !last.get(&change.key).is_some_and(is_repeat) {
             last.insert(change.key.clone(), change);

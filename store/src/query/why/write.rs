@@ -11,12 +11,9 @@ use crate::{
     diff::{self, FieldChange},
     journal::{Focus, History, Item, Moment},
     object::Parsed,
-    query::{Change, Event},
+    query::{Change, Event, changes::LAG},
     storage::Storage,
 };
-
-/// How long before the state that it replaced was seen a write may have been sent, since watches lag.
-const LAG: jiff::SignedDuration = jiff::SignedDuration::from_secs(120);
 
 /// A request that made a change.
 #[derive(Clone, Debug, Serialize)]
@@ -134,8 +131,10 @@ fn fit(
         // A write that changed nothing may have been answered with someone else's version.
         Some(_) if answered.version() == change.latest.version() => {
             let is_removal = |field: &FieldChange| field.new.is_none() && is_in_reach(field, request);
-            (all_fields.is_empty() || asks_for(change, all_fields, request) || all_fields.iter().any(is_removal))
-                .then_some(true)
+            let is_asked =
+                all_fields.is_empty() || asks_for(change, all_fields, request) || all_fields.iter().any(is_removal);
+            // The server may store another spelling of a value, or a webhook another value.
+            (is_asked || sends(all_fields, request, |_, _| true)).then_some(is_asked)
         }
         // The engine was not watching, and saw several changes as one.
         old => {
@@ -158,6 +157,11 @@ fn asks_for(change: &Change, fields: &[FieldChange], request: &Request) -> bool 
         }
         _ => {}
     }
+    sends(fields, request, |field, value| value == field.new.as_ref().unwrap_or(&Value::Null))
+}
+
+/// Whether a request's body has a fitting value for any of these fields.
+fn sends(fields: &[FieldChange], request: &Request, fits: impl Fn(&FieldChange, &Value) -> bool) -> bool {
     let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
     let sent = diff::leaves(&body);
     let is_json_patch = request.verb == Verb::Patch(PatchKind::Json);
@@ -165,8 +169,7 @@ fn asks_for(change: &Change, fields: &[FieldChange], request: &Request) -> bool 
         // A merge may put a list's element at another index than the request had it.
         let path = diff::without_indexes(&field.field);
         let is_there = |sent_path: &str| is_json_patch || diff::without_indexes(sent_path) == path;
-        sent.iter()
-            .any(|(sent_path, value)| **value == *field.new.as_ref().unwrap_or(&Value::Null) && is_there(sent_path))
+        sent.iter().any(|(sent_path, value)| fits(field, value) && is_there(sent_path))
     })
 }
 

@@ -120,7 +120,11 @@ impl Pending {
     }
 
     fn parse_yaml(&self) -> anyhow::Result<Value> {
-        serde_saphyr::from_str(&self.text).map_err(|error| {
+        let limit = MAX_DOCUMENT_BYTES;
+        let budget = serde_saphyr::budget! { max_nodes: limit, max_events: limit, max_total_scalar_bytes: limit };
+        // Kubernetes reads `0644` as octal.
+        let options = serde_saphyr::options! { legacy_octal_numbers: true, budget: budget };
+        serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
             let line = self.first_line + error.location().map_or(0, |location| location.line().saturating_sub(1));
             // The snippet would quote the file, which may hold a Secret.
             let message = error.without_snippet().to_string();

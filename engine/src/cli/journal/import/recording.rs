@@ -157,6 +157,7 @@ impl Recording {
         if self.state.start().is_none() {
             self.append(Record::Started(Arc::new(Start {
                 app: RECORDER.into(),
+                version: Start::IMPORT.into(),
                 config: "null".into(),
                 ..Start::default()
             })))?;
