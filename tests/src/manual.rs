@@ -8,6 +8,7 @@ macro_rules! pages {
 }
 
 pages! {
+    readme: "../README.md",
     debugging: "debugging.md",
     ensure: "styles/ensure.md",
     generating: "styles/generating.md",

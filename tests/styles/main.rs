@@ -1,14 +1,14 @@
 //! Every handler style, on the embedded cluster and on a real server.
 
 mod allocate;
-mod ensure;
-mod fights;
-mod generating;
 mod chaos;
 mod clusters;
 mod ensure;
+mod ensure;
 mod events;
 mod fights;
+mod fights;
+mod generating;
 mod generating;
 mod handles;
 mod lifecycle;
