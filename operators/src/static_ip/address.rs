@@ -122,6 +122,10 @@ async fn place(run: &Run, ip: &ExternalIP, status: &mut Status, address: &Addres
         .as_ref()
         .is_some_and(|association| instance.interfaces.iter().any(|interface| interface.id == association.interface));
     if !is_here {
+        // The read may predate the association that the status confirms.
+        if status.instance_id.as_ref() == Some(&instance.id) && run.doubt(ip).is_some() {
+            return Err(Halt::Unsure);
+        }
         withdraw(run, status, address).await?;
     }
     // A read alone may show an association that has since been ended, so only the write's answer confirms one.

@@ -79,6 +79,19 @@ fn a_deletion_waits_for_an_address_that_reads_do_not_show_yet() {
 }
 
 #[test]
+fn a_read_from_before_the_association_does_not_undo_it() {
+    play(async |sim| {
+        sim.apply(&external_ip("web", json!({}))).await?;
+        sim.settle().await;
+        model(sim).account().always_lags = true;
+        sim.apply(&external_ip("web", json!({"nodeName": "a"}))).await?;
+        sim.settle().await;
+        assert_eq!((writes(sim, "AssociateAddress"), sim.count("patch nodes")), (1, 1));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_tagged_extra_is_released_and_the_address_in_use_is_kept() {
     play(async |sim| {
         sim.apply(&external_ip("web", json!({"nodeName": "a"}))).await?;
