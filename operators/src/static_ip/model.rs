@@ -247,8 +247,10 @@ impl Inventory {
     }
 }
 
+/// Of EC2's wildcards, only a `*` at the end is modelled.
 fn has_all(tags: &Tags, wanted: &Tags) -> bool {
-    wanted.iter().all(|(key, value)| tags.get(key) == Some(value))
+    let fits = |tag: &str, value: &str| value.strip_suffix('*').map_or(tag == value, |start| tag.starts_with(start));
+    wanted.iter().all(|(key, value)| tags.get(key).is_some_and(|tag| fits(tag.as_str(), value.as_str())))
 }
 
 fn check(holds: bool, code: &str) -> Result<(), CloudError> {

@@ -28,7 +28,7 @@ pub(super) fn changed() -> Predicate<Node> {
 
 /// One that the cache lacks may only be new, so the API server has the last word.
 pub(super) async fn find(cx: &Context, name: &str) -> Result<Option<Arc<Node>>> {
-    if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
+    if matches!(name, "" | "." | "..") || name.contains(['/', '%', '*', '?']) {
         return Ok(None);
     }
     match cx.get::<Node>(name)? {

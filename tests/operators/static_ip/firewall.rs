@@ -104,6 +104,21 @@ fn a_group_goes_with_its_node_though_the_state_directory_is_lost() {
 }
 
 #[test]
+fn a_wildcard_in_a_rules_annotation_takes_no_other_nodes_group() {
+    play(async |sim| {
+        sim.apply(&rule("web", json!({"nodeName": "a"}))).await?;
+        sim.settle().await;
+        let before = writes(sim, "");
+        let mut odd = rule("odd", json!({}));
+        odd["metadata"]["annotations"] = json!({NODE_NAME: "*"});
+        sim.apply(&odd).await?;
+        sim.settle().await;
+        assert_eq!((writes(sim, ""), ports(sim, "a")), (before, vec![443]));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_suspended_rule_keeps_what_it_had_through_edits_and_deletion() {
     play(async |sim| {
         sim.apply(&rule("ssh", json!({"nodeName": "a", "fromPort": 22}))).await?;

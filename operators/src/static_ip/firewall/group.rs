@@ -12,6 +12,8 @@ use crate::static_ip::{
 
 async fn of_node(run: &Run, node: &str) -> Step<Vec<Group>> {
     let mut groups = run.groups(run.tags(&[(NODE_NAME, node)])).await?;
+    // The name may come from an annotation, and EC2 takes `*` and `?` in a filter for wildcards.
+    groups.retain(|group| group.tags.get(NODE_NAME).is_some_and(|tag| tag == node));
     groups.sort_by(|a, b| a.id.cmp(&b.id));
     Ok(groups)
 }
