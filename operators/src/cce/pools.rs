@@ -36,8 +36,9 @@ pub(super) async fn converge(run: &Run, cluster: &str, live: &[Pool]) -> Step {
     } else {
         // Old pools stay until the new ones exist, so that workloads have somewhere to go.
         run.trust_reads_of(POOLS)?;
-        run.announce(POOLS).await?;
         for pool in missing {
+            // Each has its own note, since the requests before it may have taken most of a lag.
+            run.announce(POOLS).await?;
             tally.note(&pool.name, run.cloud.create_pool(cluster, bodies::pool(pool)).await);
         }
     }

@@ -69,6 +69,21 @@ fn an_old_pool_stays_until_its_replacement_exists() {
     });
 }
 
+#[test]
+fn each_pool_is_noted_just_before_it_is_created() {
+    simulate(async |sim, _| {
+        create(sim, &sample()).await?;
+        let start = sim.story().len();
+        let pools = ["web", "second", "third"].map(|name| pool(name, json!({})));
+        change(sim, json!({"nodePools": pools})).await?;
+        sim.settle().await;
+        let story = sim.story();
+        let creates = story[start..].windows(2).filter(|pair| pair[1].step.contains("create node pool"));
+        assert_eq!(Vec::from_iter(creates.map(|pair| pair[0].step.contains("patch"))), [true, true]);
+        Ok(())
+    });
+}
+
 fn pool(name: &str, patch: Value) -> Value {
     let mut pool = sample()["spec"]["nodePools"][0].take();
     json_patch::merge(&mut pool, &patch);
