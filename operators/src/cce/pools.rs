@@ -17,6 +17,11 @@ pub(super) async fn converge(run: &Run, cluster: &str, live: &[Pool]) -> Step {
     let mut tally = Tally::default();
     for (pool, found) in &pairs {
         let Some(found) = found else { continue };
+        if pool.name != found.metadata.name {
+            // If a manifest then empties the ID, a list with the old name makes the pool look missing.
+            run.trust_reads_of(POOLS)?;
+            run.announce(POOLS).await?;
+        }
         if differs(pool, found) {
             tally
                 .note(&pool.name, run.cloud.update_pool(cluster, &found.metadata.uid, bodies::pool_update(pool)).await);

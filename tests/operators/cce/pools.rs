@@ -84,6 +84,22 @@ fn each_pool_is_noted_just_before_it_is_created() {
     });
 }
 
+#[test]
+fn a_renamed_pool_that_loses_its_id_is_not_made_again_while_lists_lag() {
+    simulate(async |sim, model| {
+        create(sim, &sample()).await?;
+        let uid = id(&model.made(Kind::Pool)[0]).to_owned();
+        model.set_lag(2 * MINUTE);
+        change(sim, json!({"nodePools": [pool("front", json!({"nodePoolID": uid}))]})).await?;
+        sim.until("it is renamed", |_| names(model) == ["front"]).await;
+        change(sim, json!({"nodePools": [pool("front", json!({}))]})).await?;
+        sim.settle().await;
+        assert_eq!(sim.get::<ClusterConfig>("shop").unwrap().spec.node_pools[0].id, uid);
+        assert_eq!((sim.count("create node pool"), sim.count("delete node pool")), (1, 0));
+        Ok(())
+    });
+}
+
 fn pool(name: &str, patch: Value) -> Value {
     let mut pool = sample()["spec"]["nodePools"][0].take();
     json_patch::merge(&mut pool, &patch);
