@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_store::{Cache, Delivery, Key, Kind, LOCAL, Name, Object, Outcome, Scope, State};
+use decklog_store::{Cache, Delivery, Key, Kind, LOCAL, Name, Object, Outcome, Position, Scope, State};
 use futures::{future::BoxFuture, stream::LocalBoxStream};
 
 use crate::Recorder;
@@ -99,8 +99,8 @@ impl Source {
         state.find(cluster, &self.scope).filter(|_| self.clusters.includes(cluster))
     }
 
-    pub(crate) fn is_confirmed_in(&self, state: &State, cluster: &str) -> bool {
-        self.cache(state, cluster).is_some_and(Cache::is_confirmed)
+    pub(crate) fn is_confirmed_in(&self, state: &State, cluster: &str, since: Position) -> bool {
+        self.cache(state, cluster).is_some_and(|cache| cache.is_confirmed_since(since))
     }
 }
 
@@ -172,10 +172,10 @@ impl ControllerSpec {
     }
 
     /// Whether every cache that runs in `cluster` depend on is confirmed. Other joined clusters hold up nothing.
-    pub(crate) fn can_run_in(&self, state: &State, cluster: &str) -> bool {
+    pub(crate) fn can_run_in(&self, state: &State, cluster: &str, since: Position) -> bool {
         self.sources.iter().all(|source| match source.clusters.only() {
-            Some(only) => source.is_confirmed_in(state, only),
-            None => !source.clusters.includes(cluster) || source.is_confirmed_in(state, cluster),
+            Some(only) => source.is_confirmed_in(state, only, since),
+            None => !source.clusters.includes(cluster) || source.is_confirmed_in(state, cluster, since),
         })
     }
 }

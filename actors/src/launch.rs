@@ -3,7 +3,7 @@
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use decklog_store::{
-    LOCAL, Name, Record, Start,
+    Error, Key, LOCAL, Name, Record, SealingKey, Start,
     journal::{self, Recovered, Retention},
     snapshot::Snapshot,
     storage::{Directory, Storage},
@@ -14,11 +14,14 @@ use tokio::{
 };
 
 use crate::{
-    CacheStatus, Connect, ControllerSpec, Handler, Host, JournalStatus, Recorder, Registry, Source, Status,
+    CacheStatus, Connect, ControllerSpec, Handler, Host, JournalStatus, LeaderElection, Recorder, Registry, Source,
+    Status,
     api::Connection,
     contain::{Task, supervise},
     hub::{Command, Hub, Overview, Reply},
     journal::{Journal, Writer},
+    lease::{Campaign, Leadership},
+    metrics,
     world::World,
 };
 
@@ -36,7 +39,7 @@ pub enum StartError {
     Client(#[from] kube::Error),
     /// The state directory cannot be used.
     #[error(transparent)]
-    State(#[from] decklog_store::Error),
+    State(#[from] Error),
     /// The operating system has no thread to give.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
@@ -93,6 +96,10 @@ pub struct Setup {
     pub state: StatePlace,
     /// How much history is kept there.
     pub retention: Retention,
+    /// Seals the values that the journal would otherwise withhold.
+    pub key: Option<SealingKey>,
+    /// The Lease that it must hold in order to act.
+    pub election: Option<(Key, LeaderElection)>,
     /// How long it waits for things.
     pub timeouts: Timeouts,
     /// What the journal says about the app.
@@ -121,10 +128,23 @@ pub async fn launch(setup: Setup) -> Result<Running, StartError> {
 }
 
 async fn serve(setup: Setup, reply: oneshot::Sender<Result<Running, StartError>>) {
-    let Setup { host, connect, clusters, registry, state, retention, timeouts, start, controllers, sources } = setup;
+    let Setup {
+        host,
+        connect,
+        clusters,
+        registry,
+        state,
+        retention,
+        key,
+        election,
+        timeouts,
+        start,
+        controllers,
+        sources,
+    } = setup;
     // The client comes first, so that a bad kubeconfig leaves the disk alone.
-    let opened = Connection::new(LOCAL.into(), connect, timeouts.request).map_err(StartError::from);
-    let opened = opened.and_then(|connection| Ok((connection, open_journal(&host, state, retention)?)));
+    let opened = Connection::new(LOCAL.into(), connect.clone(), timeouts.request).map_err(StartError::from);
+    let opened = opened.and_then(|connection| Ok((connection, open_journal(&host, state, retention, key)?)));
     let (connection, (journal, written)) = match opened {
         Ok(opened) => opened,
         Err(error) => return drop(reply.send(Err(error))),
@@ -133,11 +153,14 @@ async fn serve(setup: Setup, reply: oneshot::Sender<Result<Running, StartError>>
 
     let (errands, mut to_run) = mpsc::unbounded_channel();
     let connections = std::collections::BTreeMap::from([(LOCAL.into(), connection)]).into();
-    let (knows_clusters, health, desks) = Default::default();
+    let (knows_clusters, health, desks, events) = Default::default();
+    let leadership = Arc::new(Leadership::new(election.as_ref().map(|(lease, _)| lease.name().into())));
     let world = Arc::new(World {
         host,
         timeouts,
         journal: journal.clone(),
+        leadership,
+        events,
         connections,
         knows_clusters,
         health,
@@ -156,6 +179,8 @@ async fn serve(setup: Setup, reply: oneshot::Sender<Result<Running, StartError>>
     let mut hub = Hub::new(world.clone(), sources, registry, publish);
     let joined = clusters.into_iter().try_for_each(|(name, connect)| hub.join(name, connect));
     let added = joined.and_then(|()| controllers.into_iter().try_for_each(|(spec, handler)| hub.add(spec, handler)));
+    let ((resign, resigned), (is_released, released)) = (oneshot::channel(), oneshot::channel());
+    let added = added.and_then(|()| election.map_or(Ok(()), |it| campaign(&world, connect, it, resigned, is_released)));
     let mut failure = None;
     match added {
         Ok(()) => drop(reply.send(Ok(Running { world: world.clone(), commands, overview, alive }))),
@@ -167,11 +192,33 @@ async fn serve(setup: Setup, reply: oneshot::Sender<Result<Running, StartError>>
     hub.run(to_obey).await;
 
     journal.close();
+    drop(resign);
     world.connections.write().clear();
-    if tokio::time::timeout(LAST_WRITE, written).await.is_err() {
+    if tokio::join!(biased; tokio::time::timeout(LAST_WRITE, written), released).0.is_err() {
         tracing::error!("the disk did not take the journal's last records in time");
     }
     failure.map(|(reply, error)| reply.send(Err(error)));
+}
+
+/// Contends for the Lease until `stop` closes, and closes `done` once it has let go.
+fn campaign(
+    world: &Arc<World>,
+    connect: Connect,
+    (lease, election): (Key, LeaderElection),
+    stop: oneshot::Receiver<()>,
+    done: oneshot::Sender<()>,
+) -> Result<(), StartError> {
+    world.journal.append(Record::Standby(format!("it waits for the Lease {lease}")));
+    let (shared, traffic) = (world.clone(), world.connections.read()[LOCAL].traffic.clone());
+    let contend = async move || {
+        // A client's tasks stay on the thread that made it. The same way has given one already.
+        if let Ok(mut connection) = Connection::new(LOCAL.into(), connect, shared.timeouts.request) {
+            connection.traffic = traffic;
+            Campaign::new(shared, connection, lease, election).run(stop).await;
+        }
+        drop(done);
+    };
+    world.host.isolate("decklog-lease", contend).map_err(StartError::Thread)
 }
 
 /// Recovers the state and starts the writer. The receiver resolves once the writer has let go of the storage.
@@ -179,20 +226,25 @@ fn open_journal(
     host: &Host,
     place: StatePlace,
     retention: Retention,
+    key: Option<SealingKey>,
 ) -> Result<(Arc<Journal>, oneshot::Receiver<()>), StartError> {
     let (done, written) = oneshot::channel();
     let storage = match place {
         StatePlace::Nowhere => {
-            return Ok((Arc::new(Journal::new(host.clone(), Default::default(), JournalStatus::Off)), written));
+            return Ok((Arc::new(Journal::new(host.clone(), None, Default::default(), JournalStatus::Off)), written));
         }
         StatePlace::Directory(path) => Arc::new(Directory::take(&path)?),
         StatePlace::Storage(storage) => storage,
     };
     let mut snapshot = storage.snapshot_folder().map(Snapshot::new);
     let mut recovered: Recovered = journal::recover(&storage, snapshot.as_mut())?;
+    if recovered.state.start().zip(key.as_ref()).is_some_and(|(start, key)| start.refuses(key)) {
+        return Err(Error::WrongKey(storage.to_string()).into());
+    }
     // The limits may be lower than at the last start.
     retention.enforce(&*storage, u64::MAX, host.now()).ok();
-    let journal = Arc::new(Journal::new(host.clone(), std::mem::take(&mut recovered.state), JournalStatus::Recording));
+    let journal =
+        Arc::new(Journal::new(host.clone(), key, std::mem::take(&mut recovered.state), JournalStatus::Recording));
     recovered.loss.clone().map(|reason| journal.append(Record::Gap(reason)));
 
     let shared = journal.clone();
@@ -225,17 +277,27 @@ impl Running {
                 watching: health.watching,
                 problem: health.problem.clone(),
                 objects: cache.slots().len(),
+                syncs: health.syncs,
+                events: health.events,
+                failures: health.failures,
             })
         });
         let controllers =
             self.world.desks.read().values().map(|desk| desk.status(self.world.timeouts.blocked)).collect();
         Status {
+            synced: overview.is_ready,
             caches: caches.collect(),
             clusters: overview.clusters.clone(),
             controllers,
             journal: self.world.journal.status(),
+            lease: self.world.leadership.status(),
             position: state.position(),
         }
+    }
+
+    /// The same and more, in Prometheus' text format.
+    pub fn metrics(&self) -> String {
+        metrics::text(self.world.clone(), self.status())
     }
 
     /// The way for the host service to read, write and enqueue.

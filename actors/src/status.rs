@@ -7,6 +7,8 @@ use serde::Serialize;
 /// An engine's condition at one moment.
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
+    /// Whether every cache of the local cluster, and of clusters that a watch names, has been synced.
+    pub synced: bool,
     /// Every cache that is wanted.
     pub caches: Vec<CacheStatus>,
     /// Every cluster that has joined.
@@ -15,6 +17,8 @@ pub struct Status {
     pub controllers: Vec<ControllerStatus>,
     /// The journal.
     pub journal: JournalStatus,
+    /// The Lease, if there is leader election.
+    pub lease: Option<LeaseStatus>,
     /// The position of the last record.
     pub position: Position,
 }
@@ -34,6 +38,12 @@ pub struct CacheStatus {
     pub problem: Option<String>,
     /// How many objects it holds.
     pub objects: usize,
+    /// How many lists have confirmed it.
+    pub syncs: u64,
+    /// How many events its watches have brought.
+    pub events: u64,
+    /// How many of its lists and watches have failed.
+    pub failures: u64,
 }
 
 /// How a cluster came to join. Its caches say whether it can be reached.
@@ -54,8 +64,12 @@ pub struct ControllerStatus {
     pub name: Name,
     /// How many keys wait for their turn.
     pub waiting: usize,
+    /// How many of those wait only for their run after a start or a resync.
+    pub backlog: usize,
     /// The keys that are being run.
     pub running: Vec<Key>,
+    /// When those runs began, oldest first.
+    pub running_since: Vec<Timestamp>,
     /// How many keys wait out a failure, a minimum interval or a slowed loop.
     pub delayed: usize,
     /// How often a backlog of events has made an object's updates collapse.
@@ -64,6 +78,19 @@ pub struct ControllerStatus {
     pub next_due: Option<Timestamp>,
     /// Whether a handler has kept the controller's thread from doing anything else for seconds.
     pub blocked: bool,
+}
+
+/// How leader election stands.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct LeaseStatus {
+    /// The Lease's name.
+    pub name: String,
+    /// Whether this replica may act.
+    pub is_leader: bool,
+    /// Why the last attempt to take or renew it got no proper answer.
+    pub problem: Option<String>,
+    /// How many renewals failed at first, and had to read the Lease.
+    pub slow_renewals: u64,
 }
 
 /// Whether the journal is being written.

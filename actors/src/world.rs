@@ -16,10 +16,14 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     Host, Timeouts,
     api::{self, Connection, Exchange},
+    events::EventLimiter,
     handler::Desk,
     journal::Journal,
+    lease::Leadership,
     supervisor::Health,
 };
+
+pub(crate) const NOT_LEADER: &str = "this replica is not the leader";
 
 /// A cache, by its cluster and scope.
 pub(crate) type FeedId = (Name, Arc<Scope>);
@@ -28,6 +32,8 @@ pub(crate) struct World {
     pub(crate) host: Host,
     pub(crate) timeouts: Timeouts,
     pub(crate) journal: Arc<Journal>,
+    pub(crate) leadership: Arc<Leadership>,
+    pub(crate) events: Mutex<EventLimiter>,
     pub(crate) connections: RwLock<BTreeMap<Name, Connection>>,
     /// False until the clusters that Secrets name have joined. No run starts before, since it would overlook them.
     pub(crate) knows_clusters: AtomicBool,
@@ -67,18 +73,26 @@ impl World {
         if let Some(problem) = connection.problem() {
             return Exchange::unsent(problem.into());
         }
-        let journal = self.journal.clone();
+        let (journal, leadership, term) = (self.journal.clone(), self.leadership.clone(), self.leadership.term());
+        if request.is_write() && term.is_none() {
+            return Exchange::unsent(NOT_LEADER.into());
+        }
         let (mut reply, replied) = oneshot::channel();
         let errand = async move {
             tokio::select! {
-                biased;
-                () = reply.closed() => {}
-                exchange = api::exchange(&connection, &journal, &request) => drop(reply.send(exchange)),
-            }
+                            biased;
+                            () = reply.closed() => {}
+            // A write may wait here for its turn, or for a connection, until past the deadline.
+            () = leadership.changed_from(term), if request.is_write() => {}
+                            exchange = api::exchange(&connection, &journal, &request) => drop(reply.send(exchange)),
+                        }
         };
         self.errands.send(Box::pin(errand)).ok();
-        let stopped =
-            |_| Exchange { answer: Answer::Lost("the engine stopped".into()), is_in_doubt: true, before: None };
+        let stopped = |_| Exchange {
+            answer: Answer::Lost("the engine stopped or lost its Lease".into()),
+            is_in_doubt: true,
+            before: None,
+        };
         replied.await.unwrap_or_else(stopped)
     }
 }

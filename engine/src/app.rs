@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use decklog_actors::{Connect, Setup, StartError};
-use decklog_store::{Kind, Name, Start, withhold};
+use decklog_store::{Kind, Name, SealingKey, Start, withhold};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::{
     ClusterSecrets, Controller, Engine, Object, Options, Result, Watch,
     controller::{Declared, Draft, Plan, Shared, WatchDraft},
-    decode::Decoder,
+    decode::{Decoder, Mode},
     kubeconfig,
     services::Services,
 };
@@ -25,8 +25,9 @@ type Rebuild = dyn Fn(&str, &Kind) -> Option<Draft> + Send + Sync;
 #[must_use]
 pub struct App {
     name: String,
-    version: String,
-    config: serde_json::Result<String>,
+    pub(crate) deployed_as: String,
+    pub(crate) version: String,
+    pub(crate) config: serde_json::Result<String>,
     controllers: Vec<Draft>,
     added: Vec<Box<Rebuild>>,
     pub(crate) cluster_secrets: Option<ClusterSecrets>,
@@ -51,7 +52,7 @@ pub(crate) struct Assembly {
     rebuilt: Mutex<BTreeMap<(Name, Kind), Arc<Plan>>>,
     /// What the app declares besides its controllers.
     pub(crate) host: Declared,
-    caches: Vec<decklog_actors::Source>,
+    pub(crate) caches: Vec<decklog_actors::Source>,
 }
 
 impl App {
@@ -61,6 +62,7 @@ impl App {
         let (version, controllers, added, cluster_secrets, caches, sensitive, services, crds) = Default::default();
         Self {
             name: name.into(),
+            deployed_as: name.into(),
             version,
             config: serde_json::to_string(config),
             controllers,
@@ -80,6 +82,11 @@ impl App {
     /// The version that the journal notes at each start.
     pub fn version(self, version: &str) -> Self {
         Self { version: version.into(), ..self }
+    }
+
+    /// What its Lease and its manifests are named by default, if not after the app.
+    pub fn deployed_as(self, name: &str) -> Self {
+        Self { deployed_as: name.into(), ..self }
     }
 
     /// Adds a controller.
@@ -178,29 +185,25 @@ impl App {
                 options = options.cluster(name, kubeconfig::read(path, None).await?);
             }
         }
-        let Options { host, state, retention, timeouts, namespaces, labels, clusters, cluster_namespace, connector } =
+        let (connect, secrets, deployed_as) = (connect.into(), self.cluster_secrets.clone(), self.deployed_as.clone());
+        let start = self.start_record(&options)?;
+        let Options { host, state, retention, key, election, timeouts, clusters, cluster_namespace, connector, .. } =
             options;
-        let unrecordable =
-            |error| StartError::Misuse(format!("the configuration of {} cannot be recorded: {error}", self.name));
-        let start = Start {
-            app: self.name.clone(),
-            version: self.version.clone(),
-            config: withhold::sensitive_values(self.config.as_ref().map_err(unrecordable)?),
-            namespaces,
-            labels: labels.parse().map_err(|error| StartError::Misuse(format!("{error}")))?,
-        };
-        let (connect, secrets) = (connect.into(), self.cluster_secrets.clone());
-        let Assembly { shared, controllers, host: declared, caches, .. } = self.assemble(&start, false)?;
+        let Assembly { shared, controllers, host: declared, caches, .. } =
+            self.assemble(&start, Mode::Live, key.clone())?;
         if secrets.is_none() && cluster_namespace.is_some() {
             return Err(StartError::Misuse(format!(
                 "{} takes no clusters from Secrets, so it has no use for a cluster namespace",
                 start.app
             )));
         }
-        let namespace = cluster_namespace.as_deref().unwrap_or(match &connect {
+        let own_namespace = match &connect {
             Connect::Config(config) => &config.default_namespace,
             Connect::Client(client) => client.default_namespace(),
-        });
+        };
+        let election = election.map(|election| Ok((election.lease(&deployed_as, own_namespace)?, election)));
+        let election = election.transpose().map_err(StartError::Misuse)?;
+        let namespace = cluster_namespace.as_deref().unwrap_or(own_namespace);
         let registry = secrets.map(|secrets| secrets.registry(namespace, connector, &declared)).transpose()?;
         let of_controllers = controllers.iter().map(|plan| plan.declared.clone()).collect();
         let controllers = controllers.into_iter().map(Plan::live).collect();
@@ -211,6 +214,8 @@ impl App {
             registry,
             state,
             retention,
+            key,
+            election,
             timeouts,
             start,
             controllers,
@@ -219,9 +224,24 @@ impl App {
         Ok(Engine::new(decklog_actors::launch(setup).await?, shared, declared, of_controllers))
     }
 
-    pub(crate) fn assemble(self, start: &Start, is_replay: bool) -> Result<Assembly, StartError> {
+    /// What the journal says about a start with these options.
+    pub(crate) fn start_record(&self, options: &Options) -> Result<Start, StartError> {
+        let unrecordable =
+            |error| StartError::Misuse(format!("the configuration of {} cannot be recorded: {error}", self.name));
+        let config = self.config.as_ref().map_err(unrecordable)?;
+        Ok(Start {
+            app: self.name.clone(),
+            version: self.version.clone(),
+            config: withhold::sensitive_values(config),
+            sealed_config: options.key.as_ref().map(|key| key.seal(config.as_bytes())),
+            namespaces: options.namespaces.clone(),
+            labels: options.labels.parse().map_err(|error| StartError::Misuse(format!("{error}")))?,
+        })
+    }
+
+    pub(crate) fn assemble(self, start: &Start, mode: Mode, key: Option<SealingKey>) -> Result<Assembly, StartError> {
         let Self { services, sensitive, .. } = self;
-        let shared = Arc::new(Shared { start: start.clone(), sensitive, services, decoder: Decoder::new(is_replay) });
+        let shared = Arc::new(Shared { start: start.clone(), sensitive, services, decoder: Decoder::new(mode, key) });
         let mut controllers: Vec<Arc<Plan>> = Vec::new();
         for draft in self.controllers {
             let plan = draft.plan(&shared)?;

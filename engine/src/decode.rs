@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use decklog_store::{Kind, Object as Stored, withhold};
+use decklog_store::{Kind, Object as Stored, SealingKey, withhold};
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -18,8 +18,15 @@ const REMEMBERED_BYTES: usize = 1 << 20;
 
 /// Decodes objects, and remembers those that are read most.
 pub(crate) struct Decoder {
-    is_replay: bool,
+    mode: Mode,
+    key: Option<SealingKey>,
     remembered: Mutex<Remembered>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Live,
+    Replay,
 }
 
 /// Each entry holds its stored object, so that no other can have the address in its key.
@@ -31,14 +38,24 @@ struct Remembered {
 }
 
 impl Decoder {
-    pub(crate) fn new(is_replay: bool) -> Self {
-        Self { is_replay, remembered: Mutex::new(Remembered { entries: LruCache::unbounded(), bytes: 0 }) }
+    pub(crate) fn new(mode: Mode, key: Option<SealingKey>) -> Self {
+        Self { mode, key, remembered: Mutex::new(Remembered { entries: LruCache::unbounded(), bytes: 0 }) }
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        self.key.is_some()
+    }
+
+    /// Gives an object from disk its withheld values, where the key opens them.
+    pub(crate) fn unseal(&self, object: &Stored) {
+        self.key.iter().for_each(|key| object.unseal(key));
     }
 
     /// Decodes an object that is unlikely to be asked for again, such as the one that a run is for.
     pub(crate) fn once<K: Object>(&self, kind: &Kind, object: &Stored) -> Result<K> {
+        self.unseal(object);
         // Only the last state of an object from before a restart can have placeholders in a live engine.
-        if object.has_placeholders() && !self.is_replay {
+        if object.has_placeholders() && self.mode == Mode::Live {
             return from_json(kind, object.key(), withhold::without_placeholders(&object.json()).as_bytes());
         }
         from_json(kind, object.key(), &object.json())

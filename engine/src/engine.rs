@@ -5,7 +5,7 @@ use decklog_store::Key;
 use parking_lot::RwLock;
 
 use crate::{
-    Context, Controller, Object,
+    Context, Controller, Endpoints, Object,
     context::Door,
     controller::{Declared, Shared},
 };
@@ -52,9 +52,15 @@ impl Engine {
         self.running.status()
     }
 
+    /// `/healthz`, `/readyz` and `/metrics`, for the host to mount in its own router.
+    pub fn endpoints(&self) -> Endpoints {
+        Endpoints(self.running.clone())
+    }
+
     /// Lets the host service read, write and enqueue whatever the app and its controllers declare.
     ///
-    /// A bare name refers to the namespace `default`. Writes and effects are journaled, but belong to no run.
+    /// A bare name refers to the namespace `default`. Writes and effects are journaled, but belong to no run. A
+    /// standby refuses them.
     pub fn context(&self) -> Context {
         let door = Door::Live(Arc::new(self.running.recorder()));
         Context::new(self.declarations.read().together.clone(), door, Key::new("default", ""), None)

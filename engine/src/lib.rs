@@ -37,6 +37,7 @@ mod engine;
 mod error;
 mod kubeconfig;
 mod object;
+mod operations;
 mod options;
 pub mod replay;
 mod sensitive;
@@ -50,12 +51,16 @@ pub use app::App;
 pub use context::{Caches, Context, EffectError, EventType, Listed, Locate};
 pub use controller::{Access, Controller, Predicate, Watch};
 pub use decklog_actors::{
-    CacheStatus, ClusterStatus, Clusters, Connect, ControllerStatus, JournalStatus, StartError, Status, Timeouts,
+    CacheStatus, ClusterStatus, Clusters, Connect, ControllerStatus, JournalStatus, LeaderElection, LeaseStatus,
+    StartError, Status, Timeouts,
 };
-pub use decklog_store::{Availability, Key, Kind, LOCAL, cache::Numbers, diff::FieldChange, journal::Retention};
+pub use decklog_store::{
+    Availability, Key, Kind, LOCAL, SealingKey, ShortKey, cache::Numbers, diff::FieldChange, journal::Retention,
+};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use object::{Object, kind_of};
+pub use operations::Endpoints;
 pub use options::Options;
 pub use sensitive::Sensitive;
 pub use styles::{

@@ -1,7 +1,7 @@
 use std::{path::PathBuf, sync::Arc};
 
-use decklog_actors::{Connect, Connector, Host, StatePlace, Timeouts};
-use decklog_store::{Name, journal::Retention, storage::Storage};
+use decklog_actors::{Connect, Connector, Host, LeaderElection, StatePlace, Timeouts};
+use decklog_store::{Name, SealingKey, journal::Retention, storage::Storage};
 
 /// How and where an [`App`](crate::App) runs.
 #[derive(Clone)]
@@ -10,6 +10,8 @@ pub struct Options {
     pub(crate) host: Host,
     pub(crate) state: StatePlace,
     pub(crate) retention: Retention,
+    pub(crate) key: Option<SealingKey>,
+    pub(crate) election: Option<LeaderElection>,
     pub(crate) timeouts: Timeouts,
     pub(crate) namespaces: Vec<String>,
     pub(crate) labels: String,
@@ -28,12 +30,15 @@ impl Default for Options {
 impl Options {
     /// All namespaces, and no state directory.
     pub fn new() -> Self {
-        let (state, retention, timeouts, namespaces, labels, clusters, cluster_namespace) = Default::default();
+        let (state, retention, key, election, timeouts, namespaces, labels, clusters, cluster_namespace) =
+            Default::default();
         let connector = Arc::new(Connect::from);
         Self {
             host: Host::real(),
             state,
             retention,
+            key,
+            election,
             timeouts,
             namespaces,
             labels,
@@ -56,6 +61,16 @@ impl Options {
     /// How much history the journal keeps.
     pub fn retention(self, retention: Retention) -> Self {
         Self { retention, ..self }
+    }
+
+    /// Seals the values that the journal would otherwise withhold, for a [replay](crate::replay::Replay::key) to open.
+    pub fn key(self, key: SealingKey) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    /// Acts only while it holds a Lease. Until then it is a standby: its caches are current, and it writes nothing.
+    pub fn leader_election(self, election: LeaderElection) -> Self {
+        Self { election: Some(election), ..self }
     }
 
     /// How long the engine waits for things.

@@ -66,7 +66,11 @@ pub fn app(config: Config) -> App {
     let app = App::new("decklog", &config).version(env!("CARGO_PKG_VERSION"));
     // Only `chaos` and `demo` may name none.
     let chosen = if config.operators.is_empty() { Operator::value_variants() } else { &config.operators };
-    BTreeSet::from_iter(chosen).into_iter().fold(app, |app, operator| match operator {
+    let chosen = BTreeSet::from_iter(chosen);
+    // Operators that are deployed apart must not wait for one Lease.
+    let names: Vec<_> =
+        chosen.iter().flat_map(|operator| operator.to_possible_value()).map(|it| it.get_name().to_owned()).collect();
+    chosen.into_iter().fold(app.deployed_as(&names.join("-")), |app, operator| match operator {
         Operator::AccessLog => access_log::install(app, &config.access_log),
         Operator::Cce => cce::install(app, &config.cce),
         Operator::FlatNetwork => flat_network::install(app, &config.flat_network),

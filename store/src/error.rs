@@ -29,6 +29,9 @@ pub enum Error {
     /// Another engine has the state directory.
     #[error("the state directory {0} is held by another engine; stop that one or choose another directory")]
     Held(String),
+    /// The journal was sealed with another key.
+    #[error("the key does not open the journal in {0}; give the key that it was sealed with, or none")]
+    WrongKey(String),
 }
 
 impl Error {

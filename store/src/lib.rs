@@ -15,6 +15,7 @@ mod printable;
 pub mod query;
 mod record;
 mod run;
+mod seal;
 mod selector;
 pub mod snapshot;
 mod state;
@@ -31,9 +32,10 @@ pub use object::{Object, Version};
 pub use printable::{Printable, with_causes};
 pub use record::{Binding, Entry, Position, Record, Start, Via};
 pub use run::{
-    Answer, Availability, Call, Delivery, Outcome, PatchKind, Query, Request, Response, RunId, RunStart, Select, Step,
-    Trigger, Verb,
+    Answer, Availability, Call, Delivery, Outcome, PatchKind, Query, Request, Response, RunId, RunStart, Select,
+    Series, Step, Trigger, Verb,
 };
+pub use seal::{Sealed, SealingKey, ShortKey};
 pub use selector::{FieldSelector, InvalidSelector, Selector};
 pub use state::State;
 pub use work::{Deletion, Schedule, Work};

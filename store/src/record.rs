@@ -6,8 +6,10 @@ use jiff::{Timestamp, fmt::serde::timestamp::microsecond};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CacheId, Deletion, Kept, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope, Selector, Step,
+    CacheId, Deletion, Delivery, Kept, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope, Sealed,
+    SealingKey, Selector, Step,
     cache::Overlay,
+    journal::codec,
     object::{Dictionary, Update},
 };
 
@@ -24,6 +26,8 @@ pub struct Entry {
     pub time: Timestamp,
     /// What happened.
     pub record: Record,
+    /// The record with its withheld values, if it has any and the engine had a key.
+    pub sealed: Option<Sealed>,
 }
 
 /// Something that the engine saw or did.
@@ -120,7 +124,7 @@ pub enum Record {
         /// The deletion.
         deletion: Deletion,
     },
-    /// A controller has handled a deletion.
+    /// A controller has handled a deletion, or a standby has had to let go of it.
     Settled {
         /// The controller.
         controller: Name,
@@ -149,6 +153,10 @@ pub enum Record {
     Omitted,
     /// An export kept only these objects.
     Trimmed(Arc<Kept>),
+    /// The engine became the leader, under this identity.
+    Elected(String),
+    /// The engine is not the leader, for this reason.
+    Standby(String),
 }
 
 impl Record {
@@ -165,6 +173,26 @@ impl Record {
         }
     }
 
+    /// The objects that it holds.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        let objects = match self {
+            Self::Changed { object, .. }
+            | Self::Removed { object, .. }
+            | Self::Overlaid { overlay: Overlay::Present(object), .. } => [Some(object), None],
+            Self::Owed { deletion, .. } => [Some(&deletion.last), None],
+            Self::RunStarted(start) => start.delivery.as_ref().map(Delivery::objects).unwrap_or_default(),
+            _ => [None, None],
+        };
+        objects.into_iter().flatten()
+    }
+
+    /// The record for [`Entry::sealed`], unless it is too large to share a block with its withheld form.
+    pub fn sealed(&self, key: &SealingKey) -> Option<Sealed> {
+        let mut clear = Vec::new();
+        codec::encode(self, &mut clear);
+        (clear.len() <= crate::object::MAX_BYTES).then(|| key.seal(&clear))
+    }
+
     /// The cache whose contents it changes.
     pub fn cache(&self) -> Option<CacheId> {
         match self {
@@ -178,6 +206,16 @@ impl Record {
 }
 
 impl Entry {
+    /// An entry with nothing sealed.
+    pub fn new(position: Position, time: Timestamp, record: Record) -> Self {
+        Self { position, time, record, sealed: None }
+    }
+
+    /// The record with its withheld values, if they were sealed with this key.
+    pub fn unsealed(&self, key: &SealingKey) -> Option<Record> {
+        codec::decode(&mut key.open(self.sealed.as_ref()?)?.as_slice())
+    }
+
     /// The run that it is part of.
     pub fn run(&self) -> Option<RunId> {
         match self.record {
@@ -198,6 +236,8 @@ pub struct Start {
     pub version: String,
     /// The app's configuration as JSON, without its sensitive values.
     pub config: String,
+    /// The whole configuration, if the engine had a key.
+    pub sealed_config: Option<Sealed>,
     /// The namespaces that the engine was confined to. Empty for all.
     pub namespaces: Vec<String>,
     /// The labels that each controller's own objects had to match.
@@ -211,6 +251,11 @@ impl Start {
     /// Whether the history came from a file, which tells the order of its changes and not their times.
     pub fn is_import(&self) -> bool {
         self.version == Self::IMPORT
+    }
+
+    /// Whether the engine had another key than this.
+    pub fn refuses(&self, key: &SealingKey) -> bool {
+        self.sealed_config.as_ref().is_some_and(|sealed| key.open(sealed).is_none())
     }
 }
 

@@ -82,6 +82,17 @@ pub enum Delivery {
     Generic(String),
 }
 
+impl Delivery {
+    /// The states of the object that it carries.
+    pub fn objects(&self) -> [Option<&Arc<Object>>; 2] {
+        match self {
+            Self::Created(object) | Self::Deleted(Deletion { last: object, .. }) => [Some(object), None],
+            Self::Updated { old, new } => [Some(old), Some(new)],
+            Self::Generic(_) => [None, None],
+        }
+    }
+}
+
 /// Something that a run learnt or did through its context.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
@@ -111,6 +122,25 @@ pub enum Step {
         /// What it found.
         found: Availability,
     },
+    /// What became of a Kubernetes Event that the run wanted to publish.
+    Event {
+        /// A hash of all that it says.
+        fingerprint: u64,
+        /// What to write. Nothing if it was held back.
+        series: Option<Series>,
+    },
+}
+
+/// Identical Kubernetes Events, which are one object in the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Series {
+    /// Ends the object's name.
+    pub id: u64,
+    /// When the first happened.
+    #[serde(with = "microsecond::required")]
+    pub began: Timestamp,
+    /// How many have happened.
+    pub count: u32,
 }
 
 /// Whether a kind can be read from the cache of a cluster.

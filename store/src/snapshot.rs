@@ -1,12 +1,12 @@
 //! A copy of the state in sled, which spares a restart most of the journal.
 //!
 //! It is disposable. After a power cut or a flipped bit, sled may crash on opening or come back with less than it
-//! had, so the snapshot carries its own digest, and a bad one is set aside.
+//! had, so its files are checked before it sees them, and its contents after. A bad snapshot is set aside.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fs::{self, DirBuilder, Permissions},
-    io,
+    io::{self, BufRead, BufReader},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
@@ -20,8 +20,8 @@ use crate::{
 };
 
 const HEAD: &[u8] = b"head";
-/// Exists while sled is open, so that a store which takes the process down does so only once.
-const IN_USE: &str = "in-use";
+/// The checksum of sled's files. It is absent while sled is open.
+const CHECKSUM: &str = "checksum";
 /// sled holds a batch in memory several times over. A save that is cut short between two fails its digest.
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -47,10 +47,10 @@ impl Snapshot {
         if !self.folder.exists() {
             return None;
         }
-        let loaded = if self.folder.join(IN_USE).exists() {
-            Err(io::Error::other("the last engine died while using it"))
-        } else {
-            self.with_sled(Self::read)
+        let loaded = match fs::read(self.folder.join(CHECKSUM)) {
+            Err(_) => Err(io::Error::other("the last engine died while using it")),
+            Ok(saved) if checksum(&self.folder).is_ok_and(|found| saved == found) => self.with_sled(Self::read),
+            Ok(_) => Err(io::Error::other("its files fail their checksum")),
         };
         loaded
             .inspect_err(|cause| {
@@ -131,34 +131,49 @@ impl Snapshot {
     fn with_sled<T>(&mut self, work: impl FnOnce(&mut Self, &sled::Db) -> io::Result<T>) -> io::Result<T> {
         self.known = false;
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        fs::write(self.folder.join(IN_USE), [])?;
-        let attempt = AssertUnwindSafe(|| open(&self.folder).and_then(|db| work(self, &db)));
+        fs::remove_file(self.folder.join(CHECKSUM)).ok();
+        let config = sled::Config::new().path(&self.folder).cache_capacity(1 << 20).flush_every_ms(None);
+        let attempt = AssertUnwindSafe(|| work(self, &config.open()?));
         let result = panic::catch_unwind(attempt).unwrap_or_else(|_| Err(io::Error::other("sled panicked")))?;
-        fs::remove_file(self.folder.join(IN_USE))?;
+        drop(config);
+        wait_for_sled(&self.folder)?;
+        fs::write(self.folder.join(CHECKSUM), checksum(&self.folder)?)?;
         make_private(&self.folder);
         self.known = true;
         Ok(result)
     }
 }
 
-fn open(folder: &Path) -> io::Result<sled::Db> {
-    let config = sled::Config::new().path(folder).cache_capacity(1 << 20).flush_every_ms(None);
-    // sled lets go of its lock a few milliseconds after it is dropped.
-    for _ in 0..50 {
-        match config.open() {
-            Err(sled::Error::Io(cause)) if cause.to_string().contains("acquire lock") => {
-                thread::sleep(Duration::from_millis(10));
-            }
-            opened => return Ok(opened?),
+/// sled writes on, and keeps its lock, for a few milliseconds after it is dropped.
+fn wait_for_sled(folder: &Path) -> io::Result<()> {
+    let file = fs::File::open(folder.join("db"))?;
+    (0..500).take_while(|_| file.try_lock().is_err()).for_each(|_| thread::sleep(Duration::from_millis(4)));
+    file.try_lock()?;
+    file.unlock()
+}
+
+fn checksum(folder: &Path) -> io::Result<[u8; 4]> {
+    let mut hasher = crc32fast::Hasher::new();
+    for path in paths_under(folder).into_iter().filter(|path| path.is_file() && !path.ends_with(CHECKSUM)) {
+        hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
+        let mut file = BufReader::with_capacity(64 << 10, fs::File::open(path)?);
+        while let chunk @ [_, ..] = file.fill_buf()? {
+            hasher.update(chunk);
+            let length = chunk.len();
+            file.consume(length);
         }
     }
-    Ok(config.open()?)
+    Ok(hasher.finalize().to_le_bytes())
 }
 
 /// sled has no say in its files' modes. Their folder is private from the start.
 fn make_private(folder: &Path) {
-    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+    for path in paths_under(folder) {
         fs::set_permissions(&path, Permissions::from_mode(if path.is_dir() { 0o700 } else { 0o600 })).ok();
-        make_private(&path);
     }
+}
+
+fn paths_under(folder: &Path) -> BTreeSet<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.flat_map(|entry| paths_under(&entry.path()).into_iter().chain([entry.path()])).collect()
 }

@@ -6,8 +6,8 @@ use imbl::OrdMap;
 use jiff::Timestamp;
 
 use crate::{
-    Cache, CacheId, Delivery, Entry, Kept, Key, Kind, Name, Object, Position, Record, Schedule, Scope, Start, Via,
-    Work, cache::Overlay, object::Dictionary,
+    Cache, CacheId, Entry, Kept, Key, Kind, Name, Object, Position, Record, Schedule, Scope, Start, Via, Work,
+    object::Dictionary,
 };
 
 /// Everything that an engine knows as of one position. A clone costs nothing and never changes.
@@ -104,7 +104,7 @@ impl State {
     }
 
     /// Takes in the next record. Whatever refers to something that a gap swallowed is passed over.
-    pub fn apply(&mut self, Entry { position, time, record }: &Entry) {
+    pub fn apply(&mut self, Entry { position, time, record, .. }: &Entry) {
         (self.position, self.time) = (*position, *time);
         if !self.link(record) {
             return;
@@ -151,6 +151,8 @@ impl State {
             Record::Gap(_)
             | Record::Checkpoint
             | Record::Omitted
+            | Record::Elected(_)
+            | Record::Standby(_)
             | Record::Updated { .. }
             | Record::RunStarted(_)
             | Record::Step { .. }
@@ -227,7 +229,7 @@ impl State {
                 records.push((*position, Record::Overlaid { cache, key, overlay }));
             }
         }
-        records.into_iter().map(|(position, record)| Entry { position, time: self.time, record }).collect()
+        records.into_iter().map(|(position, record)| Entry::new(position, self.time, record)).collect()
     }
 
     /// A record for each watched object, at the position where the journal first had that state.
@@ -235,32 +237,19 @@ impl State {
         self.caches().flat_map(move |cache| {
             cache.slots().flat_map(move |(_, slot)| {
                 let record = Record::Changed { cache: cache.id(), object: slot.watched()?.clone(), via: Via::Sync };
-                Some(Entry { position: slot.watched_at(), time: self.time, record })
+                Some(Entry::new(slot.watched_at(), self.time, record))
             })
         })
     }
 
     /// The record that completes a rebuilt state.
     pub(crate) fn end(&self) -> Entry {
-        Entry { position: self.position, time: self.time, record: Record::Checkpoint }
+        Entry::new(self.position, self.time, Record::Checkpoint)
     }
 
     /// Gives the record's objects their dictionaries. False if one is missing.
     fn link(&self, record: &Record) -> bool {
-        let link = |object: &Object| object.link(|id| self.dictionaries.get(&id).map(|(_, found)| found.clone()));
-        match record {
-            Record::Changed { object, .. }
-            | Record::Removed { object, .. }
-            | Record::Overlaid { overlay: Overlay::Present(object), .. } => link(object),
-            Record::Owed { deletion, .. } => link(&deletion.last),
-            Record::RunStarted(start) => match &start.delivery {
-                Some(Delivery::Created(object)) => link(object),
-                Some(Delivery::Updated { old, new }) => link(old) && link(new),
-                Some(Delivery::Deleted(deletion)) => link(&deletion.last),
-                Some(Delivery::Generic(_)) | None => true,
-            },
-            _ => true,
-        }
+        record.objects().all(|object| object.link(|id| self.dictionaries.get(&id).map(|(_, found)| found.clone())))
     }
 
     fn restart(&mut self, position: Position, start: &Arc<Start>) {

@@ -111,12 +111,18 @@ impl Answer {
         }
     }
 
-    /// Whether the journal's copy of this answer to `call` lacks something.
-    pub fn has_placeholders(&self, call: &Call) -> bool {
+    /// The JSON of this answer to `call`, and its kind if it is an object, if the journal withholds any of it.
+    pub fn withheld_json(&self, call: &Call) -> Option<(Option<Kind>, Vec<u8>)> {
         match (self, call) {
-            (Self::Returned(json) | Self::Failed(json), _) => json.contains(SENSITIVE),
-            (Self::Response(response), Call::Request(request)) => request.kind.is_sensitive() && response.is_success(),
-            _ => false,
+            (Self::Returned(json) | Self::Failed(json), _) if json.contains(SENSITIVE) => {
+                Some((None, json.clone().into()))
+            }
+            (Self::Response(response), Call::Request(Request { kind, .. }))
+                if kind.is_sensitive() && response.is_success() =>
+            {
+                Some((Some(kind.clone()), response.body.clone().into()))
+            }
+            _ => None,
         }
     }
 }

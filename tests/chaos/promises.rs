@@ -75,7 +75,7 @@ async fn mirror(disk: Arc<Disk>, cx: Context, sabotage: Sabotage) -> Result<Acti
     if let Some(login) = cx.get::<Secret>("login")? {
         cx.apply(&Secret { metadata: cx.child(name), data: login.data.clone(), ..Secret::default() }).await?;
         if sabotage == Sabotage::LeakSecret {
-            return Err(format!("cannot log in with {}", json!(login.data)).into());
+            cx.effect("note", ("login".to_owned(), json!(login.data).to_string()), Ledger::note).await?;
         }
     }
     cx.set_status(&*disk, &DiskStatus { size: disk.spec.size, ..DiskStatus::default() }).await?;

@@ -9,7 +9,10 @@ use decklog::{Engine, JournalStatus, Retention};
 use decklog_store::storage::{Directory, File, Storage};
 use parking_lot::{Condvar, Mutex};
 
-use crate::support::*;
+use crate::{
+    production::{ask, scrape},
+    support::*,
+};
 
 #[tokio::test]
 async fn what_a_tiny_limit_retains_still_replays() {
@@ -61,6 +64,7 @@ enum Health {
     #[default]
     Sound,
     Full,
+    ReadOnly,
     Stalled,
 }
 
@@ -76,7 +80,11 @@ impl Disk {
     fn admit(&self) -> io::Result<()> {
         let mut health = self.0.0.lock();
         self.0.1.wait_while(&mut health, |health| *health == Health::Stalled);
-        if *health == Health::Full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        match *health {
+            Health::Full => Err(io::ErrorKind::StorageFull.into()),
+            Health::ReadOnly => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -156,6 +164,10 @@ async fn open_gap(scene: &Scene<'_>, disk: &Disk, health: Health) -> Engine {
     shred(scene, "second").await;
     assert!(matches!(engine.status().journal, JournalStatus::Gap(_)));
     scene.log.line("the journal has a gap").await;
+    let (status, health) = ask(&engine, "/healthz").await;
+    assert!(status == 200 && health.starts_with("[!]journal: has a gap: "), "{health}");
+    let samples = scrape(&engine).await;
+    assert_eq!([samples["decklog_journal_recording"], samples["decklog_journal_gaps_total"]], [0.0, 1.0]);
     engine
 }
 
@@ -169,15 +181,17 @@ fn assert_gap(scene: &Scene<'_>, reason: &str) {
     let runs = scene.state.runs();
     assert_eq!([runs[0].start.key.name(), runs.last().unwrap().start.key.name()], ["before", "after"]);
     assert_eq!(
-        operator(&["journal", "get", scene.state.path(), "cm"]).exits(0).stderr,
+        operator(&["journal", "get", scene.state.path(), "cm", "-n", &scene.namespace]).exits(0).stderr,
         "",
         "a checkpoint has mended it"
     );
 }
 
 #[tokio::test]
-async fn a_full_or_stalled_disk_costs_a_gap_and_heals() {
-    for (health, reason) in [(Health::Full, "no storage space"), (Health::Stalled, "too slow")] {
+async fn a_full_read_only_or_stalled_disk_costs_a_gap_and_heals() {
+    for (health, reason) in
+        [(Health::Full, "no storage space"), (Health::ReadOnly, "read-only"), (Health::Stalled, "too slow")]
+    {
         let (Some(scene), disk) = (Scene::new().await, Disk::default()) else { return };
         let engine = open_gap(&scene, &disk, health).await;
         disk.set(Health::Sound);

@@ -8,6 +8,7 @@ mod crowds;
 mod disk;
 mod history;
 mod outcomes;
+mod production;
 mod requests;
 mod restart;
 mod scopes;

@@ -76,6 +76,26 @@ async fn a_delete_spares_a_successor_and_minds_no_absence() {
 }
 
 #[tokio::test]
+async fn a_status_survives_a_stale_version_and_spares_a_successor() {
+    let Some(scene) = Scene::new().await else { return };
+    let engine = scene
+        .start(App::new("test", &()).controller(
+            Controller::new("idle").labels("never").reconcile(async |_: Arc<Widget>, _| Ok(Action::done())),
+        ))
+        .await;
+    let (cx, stored) = (engine.context(), async || scene.list::<Widget>().await.remove(0));
+    scene.widget("w", 1).await;
+    let first = stored().await;
+    scene.widget("w", 2).await;
+    cx.set_status(&first, &json!({"phase": "Old"})).await.unwrap();
+    assert_eq!(stored().await.phase(), "Old");
+    scene.delete::<Widget>("w").await;
+    scene.widget("w", 3).await;
+    cx.set_status(&first, &json!({"phase": "Older"})).await.unwrap();
+    assert_eq!(stored().await.phase(), "");
+}
+
+#[tokio::test]
 async fn a_dry_run_is_checked_and_answered_and_changes_nothing() {
     let Some(scene) = Scene::new().await else { return };
     scene.put("a", "kept").await;

@@ -10,12 +10,12 @@ use serde_json::from_value;
 
 use crate::support::*;
 
-const MARKER: &str = "hush-marker-7f3a9c51e2";
+pub(crate) const MARKER: &str = "hush-marker-7f3a9c51e2";
 /// Stands beside the marker in the clear, to show that the search sees into whatever it is given.
-const CANARY: &str = "canary-4be1";
+pub(crate) const CANARY: &str = "canary-4be1";
 
 /// All that a stopped engine has left: its log, its files, and what its journal and snapshot decode to.
-fn assert_withheld(scene: &Scene<'_>) {
+pub(crate) fn assert_withheld(scene: &Scene<'_>) {
     let mut objects = String::new();
     let snapshot = Snapshot::new(format!("{}/snapshot", scene.state.path()).into()).load().unwrap();
     for object in snapshot.caches().flat_map(|cache| cache.list(None)) {
@@ -41,11 +41,11 @@ fn assert_withheld(scene: &Scene<'_>) {
     }
 }
 
-fn text(secret: &Secret, key: &str) -> String {
+pub(crate) fn text(secret: &Secret, key: &str) -> String {
     secret.data.iter().flat_map(|data| data.get(key)).map(|bytes| String::from_utf8_lossy(&bytes.0)).collect()
 }
 
-fn secret(name: &str, data: Value) -> Secret {
+pub(crate) fn secret(name: &str, data: Value) -> Secret {
     from_value(json!({"metadata": {"name": name, "labels": {"bird": CANARY}}, "stringData": data})).unwrap()
 }
 

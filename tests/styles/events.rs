@@ -173,7 +173,11 @@ async fn a_stream_is_paused_and_loses_nothing(stage: Stage) {
         }
     });
     let engine = stage.start(app_of(controller)).await;
-    eventually("the backlog is full", async || Ok(ensure!(read.load(Relaxed) >= 4096))).await;
+    eventually("the backlog is full", async || {
+        ensure!(read.load(Relaxed) >= 4096);
+        Ok(())
+    })
+    .await;
     catch_up(&stage, &engine).await;
     assert!(read.load(Relaxed) < EVENTS);
 

@@ -73,7 +73,8 @@ async fn controllers_come_and_go_and_share_watches(stage: Stage) {
     let has_caches = async |count: usize| {
         eventually("the caches are those that are needed", async || {
             let caches = engine.status().caches;
-            Ok(ensure!(caches.len() == count && caches.iter().all(|cache| cache.synced), "{caches:?}"))
+            ensure!(caches.len() == count && caches.iter().all(|cache| cache.synced), "{caches:?}");
+            Ok(())
         })
         .await
     };

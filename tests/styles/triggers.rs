@@ -142,7 +142,8 @@ async fn a_change_to_a_child_triggers_its_owner(stage: Stage) {
     let repaired = async || {
         decklog_tests::eventually("the Lease is as it should be", async || {
             let holder = stage.api::<Lease>().get("a").await?.spec.and_then(|spec| spec.holder_identity);
-            Ok(anyhow::ensure!(holder.as_deref() == Some("owner")))
+            anyhow::ensure!(holder.as_deref() == Some("owner"));
+            Ok(())
         })
         .await
     };

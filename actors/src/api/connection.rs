@@ -1,6 +1,6 @@
 use std::{
     borrow::Cow,
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     error::Error,
     sync::{
         Arc,
@@ -19,6 +19,7 @@ use decklog_store::{
 use http::{Method, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -87,14 +88,31 @@ pub(crate) struct Connection {
     /// How long the server may stay silent on anything but a watch.
     timeout: Duration,
     warned_of_identity: Arc<AtomicBool>,
+    pub(crate) traffic: Arc<Traffic>,
+}
+
+#[derive(Default)]
+pub(crate) struct Traffic {
+    /// A ready-made client does not tell its host, so its cluster's name stands in.
+    pub(crate) host: String,
+    /// By method and status, which a request without an answer lacks.
+    pub(crate) requests: Mutex<BTreeMap<(String, Option<u16>), u64>>,
 }
 
 impl Connection {
     /// The client's tasks run on the runtime that this is called on.
     pub(crate) fn new(cluster: Name, connect: Connect, timeout: Duration) -> Result<Self, kube::Error> {
+        let mut host = cluster.to_string();
         let client = match connect {
             Connect::Client(client) => client,
             Connect::Config(mut config) => {
+                let url = &config.cluster_url;
+                host = url
+                    .host()
+                    .into_iter()
+                    .chain(url.port().as_ref().map(|port| port.as_str()))
+                    .collect::<Vec<_>>()
+                    .join(":");
                 config.default_retry = false;
                 if let Some(token) = &mut config.auth_info.token {
                     // A YAML block ends in a line break. kube panics on a token that cannot be a header.
@@ -105,12 +123,14 @@ impl Connection {
                 kube::Client::try_from(*config)?
             }
         };
-        Ok(Self { cluster, client: Ok(client), timeout, warned_of_identity: Arc::default() })
+        let traffic = Arc::new(Traffic { host, requests: Mutex::default() });
+        Ok(Self { cluster, client: Ok(client), timeout, warned_of_identity: Arc::default(), traffic })
     }
 
     /// A cluster that is known to exist, with no way to it.
     pub(crate) fn broken(cluster: Name, problem: Name) -> Self {
-        Self { cluster, client: Err(problem), timeout: Duration::ZERO, warned_of_identity: Arc::default() }
+        let (warned_of_identity, traffic) = Default::default();
+        Self { cluster, client: Err(problem), timeout: Duration::ZERO, warned_of_identity, traffic }
     }
 
     /// Why nothing can be sent.
@@ -210,7 +230,12 @@ impl Connection {
     async fn begin(&self, http: http::request::Builder, body: &str) -> Result<http::Response<Body>, ApiError> {
         let request = http.body(Body::from(body.as_bytes().to_vec())).map_err(|error| ApiError::transport(&error))?;
         let client = self.client.as_ref().map_err(|problem| ApiError::Transport(problem.to_string()))?;
-        self.in_time(client.send(request)).await?.map_err(|error| ApiError::transport(&error))
+        let method = request.method().to_string();
+        let response =
+            self.in_time(client.send(request)).await.and_then(|sent| sent.map_err(|error| ApiError::transport(&error)));
+        let status = response.as_ref().ok().map(|response| response.status().as_u16());
+        *self.traffic.requests.lock().entry((method, status)).or_default() += 1;
+        response
     }
 
     async fn read_whole(&self, response: http::Response<Body>) -> Result<Response, ApiError> {

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -15,12 +15,15 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::{
+    Meters,
     damper::Damper,
     queue::{Job, MAX_DELIVERIES, Queue, Report},
+    standby::KeptDeletions,
 };
 use crate::{
     Change, ControllerSpec, ControllerStatus, Deliveries, Handler, Signal, Source,
     host::{between, later},
+    lease::Term,
     panic_message,
     world::World,
 };
@@ -45,6 +48,8 @@ pub(crate) struct Desk {
     /// Whether work has begun in any cluster.
     pub(super) has_opened: watch::Sender<bool>,
     pub(super) damper: Mutex<Damper>,
+    pub(crate) meters: Meters,
+    kept_deletions: Mutex<KeptDeletions>,
     /// When the handler actor last showed that its thread is free.
     pub(super) heartbeat: Mutex<Option<tokio::time::Instant>>,
     /// The last changed object that could not be routed, until it is observed.
@@ -58,6 +63,8 @@ struct Lane {
     queue: Queue,
     /// Whether every cache that its runs depend on is confirmed.
     is_open: bool,
+    /// The one in which it opened.
+    term: Term,
     /// Its cluster has left. It stays while runs are under way, so that a rejoin cannot start their keys again.
     has_left: bool,
     /// Outside events that wait for it to open, so that they follow their objects' creation.
@@ -72,9 +79,9 @@ const MAX_PARKED: usize = 4096;
 
 impl Desk {
     pub(crate) fn new(spec: ControllerSpec, handler: Arc<Handler>) -> Self {
-        let (has_work, has_opened, damper, heartbeat, unmapped, lanes) = Default::default();
+        let (has_work, has_opened, damper, meters, kept_deletions, heartbeat, unmapped, lanes) = Default::default();
         let phase = Signal::new(Phase::Working);
-        Self { spec, handler, phase, has_work, has_opened, damper, heartbeat, unmapped, lanes }
+        Self { spec, handler, phase, has_work, has_opened, damper, meters, kept_deletions, heartbeat, unmapped, lanes }
     }
 
     /// Keeps a lane for each of these clusters that the controller runs for, and for no other.
@@ -88,19 +95,26 @@ impl Desk {
         lanes.extend(busy.map(|(cluster, lane)| (cluster, Lane { is_open: false, has_left: true, ..lane })));
     }
 
-    /// Starts work in each cluster whose caches have all been confirmed: what a restart left, then every object.
+    /// Starts work in each cluster whose caches have all been confirmed in this term: what a restart left, then every
+    /// object. Work that began in another term stops.
     pub(crate) fn open_lanes(&self, world: &World) {
+        let term = world.leadership.term();
+        self.lanes.lock().values_mut().for_each(|lane| lane.is_open &= Some(lane.term) == term);
+        let Some(term) = term else { return };
+        *self.kept_deletions.lock() = KeptDeletions::default();
         let (state, now) = (world.journal.view(), world.host.now());
         let closed: Vec<_> =
             self.lanes.lock().iter().filter(|(_, lane)| !lane.is_open).map(|(name, _)| name.clone()).collect();
-        for cluster in closed.iter().filter(|cluster| world.knows_clusters() && self.spec.can_run_in(&state, cluster)) {
+        for cluster in
+            closed.iter().filter(|cluster| world.knows_clusters() && self.spec.can_run_in(&state, cluster, term))
+        {
             self.in_lane(cluster, |lane| {
                 let work = state.work(&self.spec.name).filter(|(key, _)| key.cluster() == &**cluster);
                 work.for_each(|(key, work)| lane.queue.restore(key, work, now));
             });
             self.sweep_lane(&state, cluster, &Trigger::Start, now);
             self.in_lane(cluster, |lane| {
-                lane.is_open = true;
+                (lane.is_open, lane.term) = (true, term);
                 for (key, event) in std::mem::take(&mut lane.parked) {
                     self.deliver(lane, &key, Delivery::Generic(event), Trigger::Outside, now);
                 }
@@ -201,6 +215,11 @@ impl Desk {
                 self.persist(world, changed, Schedule::default());
             });
         }
+        if world.leadership.term().is_none() {
+            // Every object is run at a takeover.
+            let mut kept = self.kept_deletions.lock();
+            return deletion.iter().for_each(|it| kept.add(&self.spec.name, &it.last, &mut world.journal.lock()));
+        }
         let takes_all = source.is_own && self.spec.deliveries == Deliveries::All;
         let delivery = deletion.map(Delivery::Deleted).or_else(|| {
             match (&change.old, change.new.clone().filter(|_| takes_all)?) {
@@ -285,15 +304,21 @@ impl Desk {
         (startable, next_due.map(|due| between(now, due)))
     }
 
-    pub(super) fn take(&self) -> Option<Job> {
+    pub(super) fn take(&self, term: Term, now: Timestamp) -> Option<Job> {
         if self.phase.get() != Phase::Working {
             return None;
         }
         let mut lanes = self.lanes.lock();
-        let has_room =
-            |lane: &&mut Lane| lane.is_open && lane.queue.waiting() > 0 && lane.queue.running() < self.spec.concurrency;
+        let has_room = |lane: &&mut Lane| {
+            lane.is_open
+                && lane.term == term
+                && lane.queue.waiting() > 0
+                && lane.queue.running() < self.spec.concurrency
+        };
         let lane = lanes.values_mut().filter(has_room).min_by_key(|lane| lane.queue.running())?;
-        let mut job = lane.queue.take()?;
+        let mut job = lane.queue.take(now)?;
+        self.meters.wait_time.observe(job.waited.as_secs_f64());
+        self.meters.turns.fetch_add(1, Relaxed);
         job.doubts.append(&mut lane.doubts);
         Some(job)
     }

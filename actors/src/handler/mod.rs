@@ -2,16 +2,19 @@
 
 mod damper;
 mod desk;
+mod meters;
 mod outside;
 mod queue;
 mod recorder;
 mod run;
+mod standby;
 
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use decklog_store::Trigger;
 pub(crate) use desk::{Desk, Phase};
+pub(crate) use meters::{Meters, Outcomes};
 pub use recorder::Recorder;
 use tokio::time::Instant;
 
@@ -98,8 +101,9 @@ impl StreamHandler<()> for HandlerActor {
 /// Runs keys until none is left.
 async fn work(world: &Arc<World>, desk: &Desk) {
     for count in 1.. {
-        let Some(job) = desk.take() else { return };
-        run::take_turn(world, desk, job).await;
+        let Some(term) = world.leadership.term() else { return };
+        let Some(job) = desk.take(term, world.host.now()) else { return };
+        run::take_turn(world, desk, term, job).await;
         world.journal.has_room().await;
         if count % RUNS_PER_YIELD == 0 {
             tokio::task::yield_now().await;

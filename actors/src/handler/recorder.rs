@@ -3,13 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use decklog_store::{
-    Answer, Availability, Call, Key, Kind, Name, Position, Query, Record, Request, RunId, Scope, State, Step, Verb,
+    Answer, Availability, Call, Key, Kind, Name, Position, Query, Record, Request, RunId, Scope, Series, State, Step,
+    Verb,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::damper::Write;
-use crate::{JournalStatus, host::bounded, world::World};
+use crate::{
+    JournalStatus,
+    host::bounded,
+    lease::Term,
+    world::{NOT_LEADER, World},
+};
 
 const IN_DOUBT: &str = "it has not said whether an earlier write happened";
 
@@ -17,6 +23,8 @@ const IN_DOUBT: &str = "it has not said whether an earlier write happened";
 pub struct Recorder {
     world: Arc<World>,
     run: Option<RunId>,
+    /// The one in which the run began. The host may act in any.
+    term: Option<Term>,
     /// Clusters whose caches may lack a write of this key's, so that the run may neither read those nor write there.
     in_doubt: Vec<Name>,
     /// Absent once the run is over, and for the host, which has no next run.
@@ -34,8 +42,9 @@ pub(super) struct Notes {
 }
 
 impl Recorder {
-    pub(crate) fn new(world: Arc<World>, run: Option<RunId>) -> Self {
-        Self { world, run, in_doubt: Vec::new(), notes: Mutex::new(run.map(|_| Notes::default())) }
+    pub(crate) fn new(world: Arc<World>, run: Option<(RunId, Term)>) -> Self {
+        let (run, term) = run.unzip();
+        Self { world, run, term, in_doubt: Vec::new(), notes: Mutex::new(run.map(|_| Notes::default())) }
     }
 
     pub(super) fn without_clusters_of(self, doubts: &[Request]) -> Self {
@@ -88,6 +97,14 @@ impl Recorder {
         let number = self.world.host.random();
         self.step(Step::Random(number));
         number
+    }
+
+    /// Decides what to write for a Kubernetes Event, given hashes of its object and of all that it says.
+    pub fn event(&self, object: u64, fingerprint: u64) -> Option<Series> {
+        let series =
+            self.world.events.lock().admit(object, fingerprint, self.world.host.now(), self.world.host.random());
+        self.step(Step::Event { fingerprint, series });
+        series
     }
 
     /// Waits.
@@ -147,7 +164,7 @@ impl Recorder {
     }
 
     async fn act(&self, call: &Call, has_effects: bool, perform: impl Future<Output = Answer>) -> Answer {
-        let position = self.step(Step::Call(call.withheld()));
+        let position = self.step_withheld(Step::Call, call.withheld(), call);
         // No call is answered in the poll that made it, here or in replay, so that branches interleave alike.
         tokio::task::yield_now().await;
         if has_effects {
@@ -157,25 +174,22 @@ impl Recorder {
             Answer::Lost("the engine has stopped".into())
         } else if self.run.is_some() && self.notes.lock().is_none() {
             Answer::Lost("the run is over; a handler must not keep its context".into())
+        } else if has_effects && !self.is_leader() {
+            Answer::Lost(NOT_LEADER.into())
         } else {
             perform.await
         };
-        match (&answer, call) {
-            _ if !answer.has_placeholders(call) => {}
-            (Answer::Response(response), Call::Request(request)) => {
-                self.saw_sensitive(&request.kind, response.body.as_bytes())
-            }
-            (Answer::Returned(json) | Answer::Failed(json), _) => {
-                self.note(|notes| notes.withheld.push((None, json.clone().into())))
-            }
-            _ => {}
-        }
-        self.step(Step::Answer { call: position, answer: answer.withheld(call) });
+        self.note(|notes| notes.withheld.extend(answer.withheld_json(call)));
+        self.step_withheld(|answer| Step::Answer { call: position, answer }, answer.withheld(call), &answer);
         answer
     }
 
     pub(super) fn end(&self) -> Notes {
         self.notes.lock().take().unwrap_or_default()
+    }
+
+    fn is_leader(&self) -> bool {
+        self.world.leadership.term().is_some_and(|term| self.term.is_none_or(|own| own == term))
     }
 
     fn doubts(&self, cluster: &str) -> bool {
@@ -188,6 +202,12 @@ impl Recorder {
 
     fn step(&self, step: Step) -> Position {
         self.world.journal.append(self.record(step))
+    }
+
+    fn step_withheld<T: Clone + PartialEq>(&self, step: impl Fn(T) -> Step, withheld: T, clear: &T) -> Position {
+        let is_whole = withheld == *clear;
+        let record = self.record(step(withheld));
+        self.world.journal.lock().append_withheld(record, || (!is_whole).then(|| self.record(step(clear.clone()))))
     }
 
     fn record(&self, step: Step) -> Record {

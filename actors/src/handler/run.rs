@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     Input,
-    host::{bounded, later},
+    host::{between, bounded, later},
+    lease::Term,
     panic_message,
     world::World,
 };
@@ -22,16 +23,18 @@ use crate::{
 /// How long a run waits to learn the fate of its last write to another cluster.
 const PATIENCE_ELSEWHERE: Duration = Duration::from_secs(5);
 
-pub(super) async fn take_turn(world: &Arc<World>, desk: &Desk, mut job: Job) {
+pub(super) async fn take_turn(world: &Arc<World>, desk: &Desk, term: Term, mut job: Job) {
     let report = match resolve_doubts(world, desk, &mut job).await {
-        Ok(()) => run(world, desk, &mut job).await,
+        Ok(()) => run(world, desk, term, &mut job).await,
         Err(reason) => {
             tracing::warn!(controller = &*desk.spec.name, key = %job.key, "cannot learn whether the last write happened: {reason}");
             job.triggers.clear();
             Report { outcome: Some(Outcome::Failed(reason)), random: world.host.random(), ..Report::default() }
         }
     };
-    desk.finish(world, job, &report, world.host.now());
+    let now = world.host.now();
+    report.outcome.iter().for_each(|outcome| desk.meters.count(outcome, between(job.began, now)));
+    desk.finish(world, job, &report, now);
 }
 
 /// Reads the targets of writes whose answers were lost, which puts what is there into the caches.
@@ -73,11 +76,11 @@ async fn resolve(world: &World, read: &Request) -> Result<(), String> {
 }
 
 /// Calls the handler, and leaves in `job` what is still to be done.
-async fn run(world: &Arc<World>, desk: &Desk, job: &mut Job) -> Report {
+async fn run(world: &Arc<World>, desk: &Desk, term: Term, job: &mut Job) -> Report {
     let (spec, triggers) = (&desk.spec, std::mem::take(&mut job.triggers));
     let Some((id, input)) = begin(world, desk, job, &triggers) else { return Report::default() };
     let not_before = (!spec.min_interval.is_zero()).then(|| later(world.host.now(), spec.min_interval));
-    let recorder = Arc::new(Recorder::new(world.clone(), Some(id)).without_clusters_of(&job.doubts));
+    let recorder = Arc::new(Recorder::new(world.clone(), Some((id, term))).without_clusters_of(&job.doubts));
     let span = tracing::info_span!("run", id, controller = &*spec.name, key = %job.key);
 
     let handled = AssertUnwindSafe(async { (desk.handler)(input, recorder.clone()).await }).catch_unwind();
@@ -86,6 +89,7 @@ async fn run(world: &Arc<World>, desk: &Desk, job: &mut Job) -> Report {
         handled = handled.instrument(span.clone()) => handled.unwrap_or_else(|panic| Outcome::Panicked(panic_message(&*panic))),
         () = async { tokio::time::sleep(bounded(spec.timeout)).await } => Outcome::TimedOut,
         () = cancelled(desk) => Outcome::Interrupted,
+        () = world.leadership.changed_from(Some(term)) => Outcome::Interrupted,
     };
     let notes = recorder.end();
     let outcome = outcome.map_message(|message| withhold::message(message, &notes.withheld)).shortened();
@@ -130,20 +134,28 @@ async fn run(world: &Arc<World>, desk: &Desk, job: &mut Job) -> Report {
 /// Records the start of a run, unless there is nothing to run for.
 fn begin(world: &World, desk: &Desk, job: &Job, triggers: &[Trigger]) -> Option<(RunId, Input)> {
     let (key, delivery) = (job.key.clone(), job.delivery.clone());
-    let start = RunStart {
-        controller: desk.spec.name.clone(),
-        kind: desk.spec.kind.clone(),
-        key: key.clone(),
-        triggers: triggers.to_vec(),
-        delivery: match &delivery {
-            Some(Delivery::Generic(event)) => Some(Delivery::Generic(withhold::sensitive_values(event))),
-            other => other.clone(),
-        },
+    let started = |delivery| {
+        let (controller, kind) = (desk.spec.name.clone(), desk.spec.kind.clone());
+        Record::RunStarted(Box::new(RunStart {
+            controller,
+            kind,
+            key: job.key.clone(),
+            triggers: triggers.to_vec(),
+            delivery,
+        }))
     };
+    let withheld = match &delivery {
+        Some(Delivery::Generic(event)) if event.contains(withhold::SENSITIVE) => {
+            Some(Delivery::Generic(withhold::sensitive_values(event)))
+        }
+        _ => None,
+    };
+    let clear = withheld.is_some().then(|| started(delivery.clone()));
+    let record = started(withheld.or_else(|| delivery.clone()));
     let mut journal = world.journal.lock();
     let object = desk.spec.object(journal.state(), &key).cloned();
     (object.as_ref().is_some_and(|object| desk.spec.runs_for(object)) || delivery.is_some())
-        .then(|| (journal.append(Record::RunStarted(Box::new(start))), Input { key, object, delivery }))
+        .then(|| (journal.append_withheld(record, || clear), Input { key, object, delivery }))
 }
 
 async fn cancelled(desk: &Desk) {

@@ -93,12 +93,7 @@ impl Hub {
 
     fn connect(&mut self, connection: Connection, secret: Option<String>) {
         let name = connection.cluster.clone();
-        self.feeds.retain(|(fed, _), _| *fed != name);
-        self.noticed
-            .iter_mut()
-            .filter(|((fed, _), _)| *fed == name)
-            .for_each(|(_, seen)| *seen = Availability::Syncing);
-        self.world.health.write().retain(|(fed, _), _| *fed != name);
+        self.drop_feeds(|cluster| *cluster == name);
         if self.world.connections.write().insert(name.clone(), connection).is_none() {
             self.world.journal.append(Record::Joined(name.clone()));
         }

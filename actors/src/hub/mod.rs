@@ -94,6 +94,7 @@ impl Hub {
 
     /// Carries out commands until it is told to stop or nobody is left to tell it, and then drains.
     pub(crate) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
+        let mut term = self.world.leadership.term();
         self.arrange();
         let mut synced = self.synced.subscribe();
         let mut tidy_at = Some(Instant::now() + UNCLAIMED_CACHES);
@@ -104,6 +105,12 @@ impl Hub {
                     Some(Command::Stop) | None => break,
                     Some(command) => self.obey(command),
                 },
+                () = self.world.leadership.changed_from(term) => {
+                    term = self.world.leadership.term();
+                    // A new leader syncs before its first run, since its watches may lag behind the last one's writes.
+                    self.drop_feeds(|_| term.is_some());
+                    self.arrange();
+                }
                 _ = synced.changed() => self.publish().await,
                 () = time::sleep_until(tidy_at.unwrap_or_else(Instant::now)), if tidy_at.is_some() && self.world.knows_clusters() => {
                     tidy_at = None;
@@ -152,6 +159,16 @@ impl Hub {
             changed.send_replace(());
             reply.send(Ok(())).ok();
         });
+    }
+
+    /// Has the caches of some clusters synced anew, by the supervisors that the next arrangement starts.
+    fn drop_feeds(&mut self, of: impl Fn(&Name) -> bool) {
+        self.feeds.retain(|(cluster, _), _| !of(cluster));
+        self.world.health.write().retain(|(cluster, _), _| !of(cluster));
+        self.noticed
+            .iter_mut()
+            .filter(|((cluster, _), _)| of(cluster))
+            .for_each(|(_, seen)| *seen = Availability::Syncing);
     }
 
     fn arrange(&mut self) {
@@ -205,7 +222,7 @@ impl Hub {
         let is_ready = self.world.knows_clusters()
             && sources.all(|source| {
                 let cluster = source.clusters.only().unwrap_or(LOCAL);
-                !source.clusters.includes(cluster) || source.is_confirmed_in(&state, cluster)
+                !source.clusters.includes(cluster) || source.is_confirmed_in(&state, cluster, 0)
             });
         let caches = self.feeds.values().map(|(feed, _)| (feed.cache, feed.health.clone())).collect();
         let clusters = self.clusters.values().cloned().collect();

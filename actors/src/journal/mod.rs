@@ -4,7 +4,7 @@ mod writer;
 
 use std::{collections::BTreeMap, convert::identity, time::Duration};
 
-use decklog_store::{Entry, Outcome, Position, Record, RunId, State};
+use decklog_store::{Entry, Outcome, Position, Record, RunId, SealingKey, State};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::Notify,
@@ -27,6 +27,7 @@ const BACKLOG_ENTRIES: usize = 8 * BATCH_ENTRIES;
 /// One lock orders every record and every read, so that a read's own position says exactly what it saw.
 pub(crate) struct Journal {
     host: Host,
+    key: Option<SealingKey>,
     head: Mutex<Head>,
     has_entries: Notify,
     is_urgent: Notify,
@@ -41,6 +42,14 @@ struct Head {
     /// Why records went missing, until a gap record that says so is on disk.
     unmarked_gap: Option<String>,
     open_runs: BTreeMap<RunId, jiff::Timestamp>,
+    totals: Totals,
+}
+
+/// Since the engine started.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Totals {
+    pub(crate) bytes: u64,
+    pub(crate) gaps: u64,
 }
 
 /// The journal, held so that no other record or read comes in between.
@@ -55,6 +64,15 @@ impl Locked<'_> {
     }
 
     pub(crate) fn append(&mut self, record: Record) -> Position {
+        self.append_withheld(record, || None)
+    }
+
+    /// Appends a record that may lack values. If it does, `clear` gives the whole of it, to be sealed.
+    pub(crate) fn append_withheld(&mut self, record: Record, clear: impl FnOnce() -> Option<Record>) -> Position {
+        let sealed = self.journal.key.as_ref().and_then(|key| {
+            record.objects().for_each(|object| object.seal(key));
+            clear()?.sealed(key)
+        });
         let head = &mut *self.head;
         let (position, time) = (head.state.position() + 1, self.journal.host.now());
         match record {
@@ -62,7 +80,7 @@ impl Locked<'_> {
             Record::RunEnded { run, .. } => drop(head.open_runs.remove(&run)),
             _ => {}
         }
-        let entry = head.state.append(Entry { position, time, record });
+        let entry = head.state.append(Entry { position, time, record, sealed });
         if head.status == JournalStatus::Recording {
             head.unwritten.push(entry);
             match head.unwritten.len() {
@@ -84,11 +102,15 @@ impl Locked<'_> {
 }
 
 impl Journal {
-    pub(crate) fn new(host: Host, state: State, status: JournalStatus) -> Self {
+    pub(crate) fn new(host: Host, key: Option<SealingKey>, state: State, status: JournalStatus) -> Self {
         let written = Signal::new(state.position());
-        let head =
-            Mutex::new(Head { state, unwritten: Vec::new(), status, unmarked_gap: None, open_runs: BTreeMap::new() });
-        Self { host, head, has_entries: Notify::new(), is_urgent: Notify::new(), written }
+        let (unwritten, unmarked_gap, open_runs, totals) = Default::default();
+        let head = Mutex::new(Head { state, unwritten, status, unmarked_gap, open_runs, totals });
+        Self { host, key, head, has_entries: Notify::new(), is_urgent: Notify::new(), written }
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        self.head.lock().totals
     }
 
     pub(crate) fn lock(&self) -> Locked<'_> {
@@ -150,6 +172,7 @@ impl Journal {
         }
         head.status = JournalStatus::Gap(reason.clone());
         let is_new = head.unmarked_gap.is_none();
+        head.totals.gaps += u64::from(is_new);
         head.unmarked_gap.get_or_insert_with(|| reason.clone());
         drop(head);
         self.written.update(identity);

@@ -107,6 +107,7 @@ impl Writer {
             self.segment.take().map_or_else(|| Segment::create(&*self.storage, first.position, first.time), Ok)?;
         segment.append(entries, |bytes| {
             self.generation.appended_bytes += bytes;
+            self.journal.head.lock().totals.bytes += bytes;
             self.journal.written.update(std::convert::identity);
         })?;
         self.segment = Some(segment);

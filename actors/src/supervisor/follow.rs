@@ -6,7 +6,7 @@ use actix::Addr;
 use decklog_store::{Availability, Object};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Feed, Health, KindSupervisor, Watched, intake::Intake, sync::sync};
+use super::{Feed, KindSupervisor, Watched, intake::Intake, sync::sync};
 use crate::{
     api::{ApiError, Event, Watch},
     backoff::{Backoff, jittered},
@@ -64,7 +64,7 @@ pub(super) async fn follow(feed: Rc<Feed>, supervisor: Addr<KindSupervisor>) {
                 ApiError::Refused { code: 404, .. } => Availability::LacksKind,
                 _ => Availability::Unreachable(problem.clone()),
             };
-            *health.lock() = Health { watching: false, problem: Some(problem), availability };
+            health.lock().set(Some(problem), availability);
             feed.synced.send_replace(());
         }
         sleep(delay).await;
@@ -88,7 +88,7 @@ impl Follower<'_> {
             let duration =
                 Duration::from_secs(jittered(bounded(world.timeouts.watch), world.host.random()).as_secs().max(1));
             let mut watch = Watch::open(connection, scope, &self.version, duration).await?;
-            *health.lock() = Health { watching: true, problem: None, availability: Availability::Ready };
+            health.lock().set(None, Availability::Ready);
             let opened = Instant::now();
             let grace = (duration / 4).max(Duration::from_secs(1));
             let mut deadline = opened + duration + grace;

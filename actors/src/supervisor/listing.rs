@@ -133,7 +133,7 @@ mod tests {
         ];
         let mut state = State::default();
         (1..).zip(records.into_iter().flatten()).for_each(|(position, record)| {
-            state.apply(&Entry { position, time: state.time(), record });
+            state.apply(&Entry::new(position, state.time(), record));
         });
         let objects = listed.map(|listed| (key, listed)).into_iter().collect();
         let listing = Listing { began: 9, version: "5".into(), objects, ..Listing::default() };
@@ -168,7 +168,7 @@ mod tests {
         let overlaid = overlays.map(|overlay| Record::Overlaid { cache: 1, key: key.clone(), overlay });
         let opened = Record::Opened { cluster: "".into(), scope: Arc::new(scope()) };
         for (position, record) in (1..).zip([opened].into_iter().chain(overlaid)) {
-            state.apply(&Entry { position, time: state.time(), record });
+            state.apply(&Entry::new(position, state.time(), record));
         }
         let listing = Listing { began: 9, version: "5".into(), ..Listing::default() };
         let differences = listing.differences(state.cache(1).unwrap());

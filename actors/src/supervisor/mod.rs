@@ -34,6 +34,16 @@ pub(crate) struct Health {
     pub(crate) watching: bool,
     pub(crate) problem: Option<String>,
     pub(crate) availability: Availability,
+    pub(crate) syncs: u64,
+    pub(crate) events: u64,
+    pub(crate) failures: u64,
+}
+
+impl Health {
+    fn set(&mut self, problem: Option<String>, availability: Availability) {
+        self.failures += u64::from(problem.is_some());
+        (self.watching, self.problem, self.availability) = (problem.is_none(), problem, availability);
+    }
 }
 
 /// One of a controller's sources.
@@ -84,6 +94,7 @@ impl Handler<Watched> for KindSupervisor {
     type Result = ();
 
     fn handle(&mut self, Watched(events): Watched, _: &mut Context<Self>) {
+        self.0.health.lock().events += events.len() as u64;
         for (object, is_removed) in events {
             let mut old = self.0.watched(object.key());
             if let Some(replaced) = old.take_if(|old| old.uid() != object.uid()) {
@@ -130,7 +141,9 @@ impl Handler<Listing> for KindSupervisor {
             self.0.scope
         );
 
-        self.0.health.lock().availability = Availability::Ready;
+        let mut health = self.0.health.lock();
+        (health.availability, health.syncs) = (Availability::Ready, health.syncs + 1);
+        drop(health);
         subscribers.iter().for_each(|subscriber| subscriber.desk.open_lanes(world));
         synced.send_replace(());
     }

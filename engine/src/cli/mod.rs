@@ -9,7 +9,9 @@ mod connection;
 mod demo;
 mod flags;
 mod journal;
+mod key;
 mod kinds;
+mod manifests;
 mod output;
 mod replay;
 mod run;
@@ -18,17 +20,28 @@ mod simulate;
 
 use std::{io, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use decklog_store::{Printable, with_causes};
 use output::Output;
+use run::LogFormat;
 use serde::de::DeserializeOwned;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::App;
 
+const EXAMPLES: &str = "\
+Examples:
+  run --state-dir state                         Reconcile, with the journal on
+  journal why state deploy/web -n shop          Follow the last change of an object back to its cause
+  journal export state deploy/web -o web.dlog   Keep that object's history as a file
+  replay web.dlog                               See what this build would do differently
+  chaos --seeds 200                             Look for faults that break the operator
+
+Exit status: 0 fine, 1 a finding, 2 could not run. RUST_LOG sets what is logged.";
+
 /// A Kubernetes operator that keeps a log of everything it saw and did.
 #[derive(Parser)]
-#[command(after_help = "Exit status: 0 fine, 1 a finding, 2 could not run. RUST_LOG sets what is logged.")]
+#[command(after_help = EXAMPLES)]
 struct Cli<C: Args> {
     #[command(subcommand)]
     command: Command<C>,
@@ -76,6 +89,15 @@ enum Command<C: Args> {
         #[command(flatten)]
         config: C,
     },
+    /// Print the RBAC and the workload that run the operator with the given flags
+    Manifests {
+        #[command(flatten)]
+        config: C,
+        #[command(flatten)]
+        flags: manifests::ManifestFlags,
+    },
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
 }
 
 /// How a command that could run turned out.
@@ -96,14 +118,14 @@ impl Conclusion {
 /// `C` is the app's configuration. Its fields are flags of `run`, and `replay` reads them back from the journal. An
 /// app with none takes `()`.
 pub fn main<C: Args + DeserializeOwned>(app: impl Fn(C) -> App + Send + Sync + 'static) -> ExitCode {
-    let command = Cli::<C>::parse().command;
-    // A replayed handler would log all over again what it logged when live.
-    let level =
-        if matches!(command, Command::Run { .. } | Command::Record(_)) { LevelFilter::INFO } else { LevelFilter::OFF };
-    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
-    let is_terminal = io::IsTerminal::is_terminal(&io::stderr());
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(is_terminal).try_init().ok();
-
+    let (mut definition, matches) = (Cli::<C>::command(), Cli::<C>::command().get_matches());
+    let command = Cli::<C>::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+    start_logging(match &command {
+        Command::Run { engine, .. } | Command::Record(run::RecordCommand { engine, .. }) => {
+            Some(engine.portable.log_format)
+        }
+        _ => None,
+    });
     let concluded = match command {
         Command::Run { config, engine } => engine.run(app(config)),
         Command::Record(command) => command.run(),
@@ -115,7 +137,13 @@ pub fn main<C: Args + DeserializeOwned>(app: impl Fn(C) -> App + Send + Sync + '
         Command::Cluster(command) => command.run(),
         #[cfg(feature = "sim")]
         Command::Demo { config, flags } => flags.run(&app(config), &app),
-        Command::Crds { config } => print_crds(&app(config)),
+        Command::Crds { config } => Output::documents(app(config).crds()),
+        Command::Manifests { config, flags } => {
+            let run = definition.find_subcommand("run").zip(matches.subcommand_matches("manifests"));
+            let (run, given) = run.expect("both are commands");
+            flags.run(app(config), run, given)
+        }
+        Command::Completions { shell } => print_completions(shell, &mut definition),
     };
     match concluded {
         Ok(Conclusion::Fine) => ExitCode::SUCCESS,
@@ -133,11 +161,20 @@ pub fn main<C: Args + DeserializeOwned>(app: impl Fn(C) -> App + Send + Sync + '
     }
 }
 
-fn print_crds(app: &App) -> anyhow::Result<Conclusion> {
-    let mut output = Output::new();
-    for crd in app.crds() {
-        output.line("---")?;
-        output.yaml(crd)?;
-    }
-    output.finish(Conclusion::Fine)
+/// Only an engine logs by default. A replayed handler would log all over again what it logged when live.
+fn start_logging(of_engine: Option<LogFormat>) {
+    let level = if of_engine.is_some() { LevelFilter::INFO } else { LevelFilter::OFF };
+    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    match of_engine {
+        Some(LogFormat::Json) => logs.json().flatten_event(true).with_span_list(false).try_init().ok(),
+        _ => logs.with_ansi(io::IsTerminal::is_terminal(&io::stderr())).try_init().ok(),
+    };
+}
+
+fn print_completions(shell: clap_complete::Shell, definition: &mut clap::Command) -> anyhow::Result<Conclusion> {
+    let (program, mut script) = (std::env::current_exe()?, Vec::new());
+    clap_complete::generate(shell, definition, program.file_name().unwrap_or_default().to_string_lossy(), &mut script);
+    io::Write::write_all(&mut io::stdout(), &script)?;
+    Ok(Conclusion::Fine)
 }

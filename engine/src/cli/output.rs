@@ -33,6 +33,16 @@ impl Output {
         Self(BufWriter::new(io::stdout().lock()))
     }
 
+    /// Prints objects as YAML documents, as a command's whole output.
+    pub(super) fn documents(objects: &[impl Serialize]) -> anyhow::Result<Conclusion> {
+        let mut output = Self::new();
+        for object in objects {
+            output.line("---")?;
+            output.yaml(object)?;
+        }
+        output.finish(Conclusion::Fine)
+    }
+
     pub(super) fn line(&mut self, text: impl Display) -> io::Result<()> {
         writeln!(self.0, "{}", Printable(text))
     }

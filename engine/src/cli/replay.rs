@@ -11,6 +11,7 @@ use super::{
     Conclusion, Output,
     flags::{FilterFlags, Source},
     journal::print_run,
+    key::KeyFlag,
 };
 use crate::{
     App,
@@ -19,6 +20,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(mut_arg("json", |flag| flag.help("Print a line of JSON for each run that is not identical, then one with the counts")))]
+#[command(mut_arg("key_file", |flag| flag.help("The key that the journal was sealed with")))]
 pub(super) struct ReplayCommand {
     #[command(flatten)]
     source: Source,
@@ -27,6 +29,8 @@ pub(super) struct ReplayCommand {
     /// Take a field of requests and effect inputs, and all inside it, as equal; repeat it for more
     #[arg(long, value_name = "FIELD")]
     ignore: Vec<String>,
+    #[command(flatten)]
+    key: KeyFlag,
     #[cfg(feature = "sim")]
     #[command(flatten)]
     simulation: super::simulate::SimulateFlags,
@@ -37,7 +41,7 @@ impl ReplayCommand {
         &self,
         app: impl Fn(C) -> App + Send + Sync + 'static,
     ) -> anyhow::Result<Conclusion> {
-        let journals = self.source.journals()?;
+        let (journals, key) = (self.source.journals()?, self.key.read()?);
         let filter = self.filter.filter(&journals)?;
         #[cfg(feature = "sim")]
         if self.simulation.simulate {
@@ -63,6 +67,7 @@ impl ReplayCommand {
             let style = ProgressStyle::with_template("replaying {wide_bar} {percent}%, {eta} left")?;
             let progress = ProgressBar::new(last.saturating_sub(first)).with_style(style);
             let replay = self.ignore.iter().fold(Replay::of(history).filter(filter.clone()), Replay::ignore);
+            let replay = key.iter().cloned().fold(replay, Replay::key);
             let mut printed = Ok(());
             let summary = replay.run_each(&app, |report| {
                 progress.set_position(report.run.saturating_sub(first));

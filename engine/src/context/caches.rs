@@ -136,8 +136,7 @@ impl Caches {
             Sight::Through(Door::Live(recorder)) => {
                 recorder.found(|| found.iter().map(|object| object.key().clone()).collect())
             }
-            Sight::Through(Door::Replay(tape)) if kind.is_sensitive() => tape.note_placeholders(),
-            _ => {}
+            _ => self.note_index(kind),
         }
         Ok(self.decode_all(kind, found))
     }
@@ -154,9 +153,7 @@ impl Caches {
         let state = self.query(kind, cluster, || Select::Index { name: name.into(), value: pool.into() });
         let caches = self.caches::<K>(&state, kind, cluster, None)?;
         self.check_kept(&state, kind, None)?;
-        if let (Sight::Through(Door::Replay(tape)), true) = (&self.sight, kind.is_sensitive()) {
-            tape.note_placeholders();
-        }
+        self.note_index(kind);
         Ok(index.find(&state, &caches, pool))
     }
 
@@ -166,7 +163,7 @@ impl Caches {
         let state = self.query(self.declared.kind.as_ref()?, key.cluster(), || Select::Key(key.clone()));
         let own = self.declared.sources.iter().filter(|source| source.is_own);
         let found = newest(own.flat_map(|source| source.cache(&state, key.cluster())), key);
-        found.filter(|found| found.uid() == object.uid()).cloned()
+        found.filter(|found| found.uid() == object.uid()).inspect(|found| self.decoder().unseal(found)).cloned()
     }
 
     pub(crate) fn decoder(&self) -> &Decoder {
@@ -216,10 +213,21 @@ impl Caches {
 
     /// Tells the run's record, or its replay, that the handler has seen an object of a sensitive kind.
     pub(super) fn note(&self, kind: &Kind, object: &Stored) {
+        self.decoder().unseal(object);
         match &self.sight {
             Sight::Through(Door::Replay(tape)) if object.has_placeholders() => tape.note_placeholders(),
-            Sight::Through(Door::Live(recorder)) if kind.is_sensitive() => recorder.saw_sensitive(kind, &object.json()),
+            Sight::Through(door) if kind.is_sensitive() => door.saw_sensitive(kind, &object.json()),
             _ => {}
+        }
+    }
+
+    /// Tells a replay that an index has filed objects by their placeholders.
+    fn note_index(&self, kind: &Kind) {
+        if let Sight::Through(Door::Replay(tape)) = &self.sight
+            && kind.is_sensitive()
+            && !self.decoder().has_key()
+        {
+            tape.note_placeholders();
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use decklog_actors::{Recorder, Source};
-use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, State};
+use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, Series, State};
 use jiff::Timestamp;
 
 use crate::replay::Tape;
@@ -26,6 +26,20 @@ impl Door {
         match self {
             Self::Live(recorder) => recorder.availability(kind, cluster, sources.iter().map(|source| &source.scope)),
             Self::Replay(tape) => tape.availability(kind, cluster),
+        }
+    }
+
+    pub(super) fn saw_sensitive(&self, kind: &Kind, json: &[u8]) {
+        match self {
+            Self::Live(recorder) => recorder.saw_sensitive(kind, json),
+            Self::Replay(tape) => tape.saw_sensitive(kind, json),
+        }
+    }
+
+    pub(super) fn event(&self, object: u64, fingerprint: u64) -> Option<Series> {
+        match self {
+            Self::Live(recorder) => recorder.event(object, fingerprint),
+            Self::Replay(tape) => tape.event(fingerprint),
         }
     }
 

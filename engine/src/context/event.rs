@@ -1,9 +1,10 @@
 //! Kubernetes Events.
 
-use decklog_store::{Key, Kind, Printable, Request, Verb};
+use decklog_store::{Key, Kind, PatchKind, Printable, Request, Verb};
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::Context;
 use crate::{Object, Result};
@@ -23,7 +24,8 @@ pub enum EventType {
 impl Context {
     /// Publishes an Event about the run's object. `reason` is one word, such as `ZoneMissing`.
     ///
-    /// Events are a courtesy, so one that cannot be written is logged and fails nothing.
+    /// Events are a courtesy, so one that cannot be written is logged and fails nothing. Identical ones are counted in
+    /// one object, and an object gets 25 different ones at once and then one every five minutes.
     pub async fn event(&self, event_type: EventType, reason: &str, note: &str) {
         let regarding = self.own().map(|(kind, object)| ObjectReference {
             api_version: Some(kind.api_version().into()),
@@ -47,28 +49,42 @@ impl Context {
     async fn publish(&self, regarding: Result<ObjectReference>, event_type: EventType, reason: &str, note: &str) {
         let published = async {
             let regarding = regarding?;
-            let subject = regarding.name.as_deref().unwrap_or_default().to_lowercase();
-            let prefix: String = subject.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(50).collect();
-            let name = self.generate_name(format!("{}-", prefix.trim_matches('-')).trim_start_matches('-'));
-            let key = Key::at(self.key().cluster(), regarding.namespace.as_deref().unwrap_or("default"), &name);
-            let body = json!({
+            let (cluster, note) = (self.key().cluster(), &note[..note.floor_char_boundary(MAX_NOTE_BYTES)]);
+            // Without its version, which would make each Event about a changing object a new one.
+            let regarding = ObjectReference { resource_version: None, ..regarding };
+            let mut body = json!({
                 "apiVersion": "events.k8s.io/v1",
                 "kind": "Event",
-                "metadata": {"name": name},
-                "eventTime": MicroTime(self.now()),
                 "reportingController": self.declared.name,
                 "reportingInstance": self.declared.shared.start.app,
                 "action": "Reconcile",
                 "type": event_type,
                 "reason": reason,
-                "note": &note[..note.floor_char_boundary(MAX_NOTE_BYTES)],
+                "note": note,
                 "regarding": regarding,
             });
-            let request = self.request(Verb::Create, &Kind::namespaced("events.k8s.io/v1", "Event", "events"), key)?;
+            let (object, fingerprint) = (hash(&json!([cluster, regarding])), hash(&json!([cluster, body])));
+            let Some(series) = self.door.event(object, fingerprint) else { return Ok(String::new()) };
+            let subject = regarding.name.as_deref().unwrap_or_default().to_lowercase();
+            let prefix: String = subject.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(50).collect();
+            let name = format!("{}.{:016x}", prefix.trim_matches('-'), series.id).trim_start_matches('.').to_owned();
+            let key = Key::at(cluster, regarding.namespace.as_deref().unwrap_or("default"), &name);
+            (body["metadata"], body["eventTime"]) = (json!({"name": name}), json!(MicroTime(series.began)));
+            // An apply, since the first of a series may have failed or expired.
+            let verb = if series.count == 1 { Verb::Create } else { Verb::Patch(PatchKind::Apply) };
+            if series.count > 1 {
+                body["series"] = json!({"count": series.count, "lastObservedTime": MicroTime(self.now())});
+            }
+            let request = self.request(verb, &Kind::namespaced("events.k8s.io/v1", "Event", "events"), key)?;
             self.exchange(Request { body: body.to_string(), ..request }).await
         };
         if let Err(error) = published.await {
             tracing::warn!("cannot publish the Event {}: {}", Printable(reason), Printable(error));
         }
     }
+}
+
+/// The same in every build, since the journal keeps it.
+fn hash(value: &Value) -> u64 {
+    u64::from_le_bytes(*Sha256::digest(value.to_string()).first_chunk().expect("a digest is longer"))
 }

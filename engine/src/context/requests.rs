@@ -70,31 +70,6 @@ impl Context {
         self.send(of_status(self.patch_of::<K>(&name, patch)?)).await
     }
 
-    /// Gives an object this status, and writes nothing if a cache shows that it already has it.
-    ///
-    /// Fields that `K` does not model are left alone, and a successor of the same name is never touched.
-    pub async fn set_status<K: Object>(&self, object: &K, status: &impl Serialize) -> Result<()> {
-        let (json, mut status) = (serde_json::to_value(object)?, serde_json::to_value(status)?);
-        let (kind, key) = self.target::<K>(&json)?;
-        // The object in hand may be from before this run's own writes.
-        let cached =
-            self.dynamic(kind).get::<K>(&key).ok().flatten().filter(|cached| cached.meta().uid == object.meta().uid);
-        let current = cached.map(|cached| serde_json::to_value(&*cached)).transpose()?;
-        if current
-            .as_ref()
-            .is_some_and(|current| without_nulls(status.clone()) == without_nulls(current["status"].clone()))
-        {
-            return Ok(());
-        }
-        null_dropped_fields(&current.as_ref().unwrap_or(&json)["status"], &mut status);
-        let mut body = json!({"status": status});
-        if let Some(uid) = &object.meta().uid {
-            body["metadata"] = json!({"uid": uid});
-        }
-        let request = self.request(Verb::Patch(PatchKind::Merge), kind, key)?;
-        self.exchange(of_status(Request { body: body.to_string(), ..request })).await.map(drop)
-    }
-
     /// Deletes an object and, in the background, its dependents. A successor of the same name is never touched, and
     /// it is no error if the object is already gone.
     pub async fn delete<K: Object>(&self, object: &K) -> Result<()> {
@@ -161,7 +136,7 @@ impl Context {
     }
 
     /// The kind and key of an object that is to be written.
-    fn target<K: Object>(&self, object: &Value) -> Result<(&Kind, Key)> {
+    pub(crate) fn target<K: Object>(&self, object: &Value) -> Result<(&Kind, Key)> {
         let kind = self.writable::<K>(object["apiVersion"].as_str().zip(object["kind"].as_str()))?;
         let field = |name: &str| object["metadata"][name].as_str().filter(|text| !text.is_empty());
         let place = (field("namespace").unwrap_or(self.key().namespace()), field("name").unwrap_or_default());
@@ -170,10 +145,13 @@ impl Context {
 
     pub(crate) fn writable<K: Object>(&self, own_type: Option<(&str, &str)>) -> Result<&Kind> {
         let kind = self.kind::<K>(own_type, "writes")?;
-        if self.declared.access[kind] == Access::Write { Ok(kind) } else { Err(self.undeclared(kind.name(), "writes")) }
+        if self.declared.access[kind] > Access::Read { Ok(kind) } else { Err(self.undeclared(kind.name(), "writes")) }
     }
 
     pub(crate) fn request(&self, verb: Verb, kind: &Kind, key: Key) -> Result<Request> {
+        if self.declared.access.get(kind).is_some_and(|access| *access < Access::needed_for(verb)) {
+            return Err(self.undeclared(kind.name(), "writes"));
+        }
         // Escaped or not, these would address something else.
         let is_segment = |text: &str| !matches!(text, "" | "." | "..") && !text.contains(['/', '%']);
         let (is_list, namespace) = (verb == Verb::List, key.namespace());
@@ -245,12 +223,5 @@ fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {
 fn set_type(object: &mut Value, kind: &Kind) {
     if let Some(members) = object.as_object_mut() {
         members.extend([("apiVersion".into(), kind.api_version().into()), ("kind".into(), kind.name().into())]);
-    }
-}
-
-/// Makes `new` a merge patch that also removes what only `old` has.
-fn null_dropped_fields(old: &Value, new: &mut Value) {
-    if let (Value::Object(old), Value::Object(new)) = (old, new) {
-        old.iter().for_each(|(name, old)| null_dropped_fields(old, new.entry(name).or_insert(Value::Null)));
     }
 }

@@ -7,20 +7,35 @@ use std::{
 
 use decklog_actors::Source;
 use decklog_store::{
-    Cache, CacheId, Key, Kind, Name, Object as Stored, Start, State,
+    Cache, CacheId, Key, Kind, Name, Object as Stored, Start, State, Verb,
     cache::{Index, Indexer, NumberIndex, Numbers},
 };
 use parking_lot::Mutex;
 
 use crate::{decode::Decoder, services::Services, styles::OWNER_LABEL};
 
-/// What a controller may ask the API server for, about one kind.
+/// What a controller may ask the API server for, about one kind. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     /// Live reads.
     Read,
-    /// Writes, and live reads.
+    /// Replacing and patching objects that exist, and their status.
+    Update,
+    /// Deleting them too.
+    Delete,
+    /// Creating them too.
     Write,
+}
+
+impl Access {
+    pub(crate) fn needed_for(verb: Verb) -> Self {
+        match verb {
+            Verb::Get | Verb::List => Self::Read,
+            Verb::Replace | Verb::Patch(_) => Self::Update,
+            Verb::Delete => Self::Delete,
+            Verb::Create => Self::Write,
+        }
+    }
 }
 
 /// What all of an app's controllers share.

@@ -45,6 +45,7 @@ impl<K: Object> Controller<K> {
             filters: Vec::new(),
             streams: Vec::new(),
             access: Vec::new(),
+            own_access: Access::Write,
             concurrency: 16,
             is_serial: false,
             timeout: Duration::from_secs(600),
@@ -121,6 +122,13 @@ impl<K: Object> Controller<K> {
     /// The general form of [`fetches`](Self::fetches) and [`writes`](Self::writes).
     pub fn access(mut self, kind: Kind, access: Access) -> Self {
         self.draft.access.push((kind, access));
+        self
+    }
+
+    /// Narrows what it may do to its own kind, and so the permissions that `manifests` asks for. By default, anything.
+    /// A finalizer or a status needs [`Access::Update`].
+    pub fn own_access(mut self, access: Access) -> Self {
+        self.draft.own_access = access;
         self
     }
 

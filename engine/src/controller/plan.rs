@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use decklog_actors::{ControllerSpec, Input, Outside, Source, StartError};
-use decklog_store::{Kind, Name, Outcome};
+use decklog_store::{Delivery, Kind, Name, Outcome};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{Access, Declared, Shared, WatchDraft, predicate::Filter};
@@ -38,6 +38,7 @@ pub(crate) struct Draft {
     pub(super) filters: Vec<Filter>,
     pub(crate) streams: Vec<Arc<Outside>>,
     pub(crate) access: Vec<(Kind, Access)>,
+    pub(super) own_access: Access,
     pub(crate) concurrency: usize,
     pub(crate) is_serial: bool,
     pub(crate) timeout: Duration,
@@ -67,6 +68,7 @@ impl Draft {
             filters,
             streams,
             access,
+            own_access,
             concurrency,
             is_serial,
             timeout,
@@ -79,7 +81,7 @@ impl Draft {
         watches.iter_mut().chain([&mut own]).for_each(|watch| watch.tests.extend(filters.iter().cloned()));
         let (kind, clusters) = (shared.mark(&own.kind), own.clusters.clone().unwrap_or_default());
         let mut declared = Declared::new(name.clone(), Some(kind.clone()), shared.clone());
-        declared.allow(&kind, Access::Write);
+        declared.allow(&kind, own_access);
         access.iter().for_each(|(kind, access)| drop(declared.allow(kind, *access)));
 
         let mut settled = Vec::new();
@@ -128,6 +130,9 @@ impl Draft {
             _ if self.timeout.is_zero() || self.resync.is_some_and(|period| period.is_zero()) => {
                 "has a timeout or a resync period of zero"
             }
+            _ if self.own_access == Access::Read && !self.lifecycle.finalizers.is_empty() => {
+                "has a finalizer, and so needs `Access::Update` for its own kind"
+            }
             _ if self.own.has_triggers() => {
                 "maps its own watch to other keys; give that mapping a second watch of the kind"
             }
@@ -147,6 +152,8 @@ impl Draft {
 impl Plan {
     /// Calls the handler. Live and in replay, the only difference is the door.
     pub(crate) fn run(&self, input: Input, door: Door) -> BoxFuture<'static, Outcome> {
+        let delivered = input.delivery.iter().flat_map(Delivery::objects).flatten();
+        input.object.iter().chain(delivered).for_each(|object| self.declared.shared.decoder.unseal(object));
         let context = Context::new(self.declared.clone(), door, input.key.clone(), input.object.clone());
         (self.handler)(input, context).map(outcome).boxed()
     }

@@ -35,7 +35,9 @@ impl Difference {
         let also = |difference| Self { category: format!("also {}", category(call)), ..difference };
         match (unmade.iter().find(|recorded| recorded.to_string() == call.to_string()), unmade.first()) {
             (Some(recorded), _) => {
-                Self { fields: fields(recorded, call, ignored), category: category(call), ..Self::new(call, "differs") }
+                let fields = fields(recorded, call, ignored);
+                let summary = if fields.is_empty() { "differs in a sealed value" } else { "differs" };
+                Self { fields, category: category(call), ..Self::new(call, summary) }
             }
             (None, Some(next)) => also(Self::new(call, format_args!("is new; the recorded run went on to {next}"))),
             (None, None) => also(Self::new(call, "is new")),

@@ -10,7 +10,7 @@ use decklog_store::{
 use tokio::runtime::Runtime;
 
 use super::{Filter, RunReport, run, trace::OpenRuns};
-use crate::{App, app::Assembly};
+use crate::{App, app::Assembly, decode::Mode};
 
 pub(crate) struct Inline {
     /// It has a paused clock and no I/O driver.
@@ -21,12 +21,12 @@ pub(crate) struct Inline {
 
 impl Inline {
     pub(crate) fn new(runtime: Runtime) -> Self {
-        Self { runtime, open: OpenRuns::new(Filter::default()), app: None }
+        Self { runtime, open: OpenRuns::new(Filter::default(), None), app: None }
     }
 
     /// The runs that begin from here on are this app's.
     pub(crate) fn switch(&mut self, app: App, start: &Start) -> Result<(), StartError> {
-        self.app = Some(app.assemble(start, true)?);
+        self.app = Some(app.assemble(start, Mode::Replay, None)?);
         Ok(())
     }
 

@@ -30,7 +30,7 @@ use std::{
 
 use decklog_actors::StartError;
 use decklog_store::{
-    Record, Start,
+    Record, SealingKey, Start,
     journal::{Focus, History, Item},
     storage::{self, Storage},
 };
@@ -49,7 +49,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use tape::Tape;
 use trace::{OpenRuns, Trace};
 
-use crate::{App, app::Assembly};
+use crate::{App, app::Assembly, decode::Mode};
 
 /// The app of a journal that only recorded objects. Any binary can read it.
 pub(crate) const RECORDER: &str = "decklog-record";
@@ -102,6 +102,7 @@ pub struct Replay {
     journal: Arc<dyn Storage>,
     filter: Filter,
     ignored: Vec<String>,
+    key: Option<SealingKey>,
 }
 
 /// Runs for a worker, and where their reports go.
@@ -114,12 +115,17 @@ impl Replay {
     }
 
     pub(crate) fn of(history: History) -> Self {
-        Self { journal: history.into_storage(), filter: Filter::default(), ignored: Vec::new() }
+        Self { journal: history.into_storage(), filter: Filter::default(), ignored: Vec::new(), key: None }
     }
 
     /// Only the runs that a filter asks for.
     pub fn filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
+    }
+
+    /// Gives handlers the values that were [sealed](crate::Options::key) with this key. Reports still withhold them.
+    pub fn key(self, key: SealingKey) -> Self {
+        Self { key: Some(key), ..self }
     }
 
     /// Takes a field of requests and effect inputs, and all inside it, as equal. The run goes on with the recorded
@@ -167,8 +173,15 @@ impl Replay {
         pool: &mut Pool,
         each: &mut dyn FnMut(&RunReport),
     ) -> Result<(), ReplayError> {
-        let mut history = self.filter.open(self.journal, Focus::default())?;
-        let (mut open, mut ended) = (OpenRuns::new(self.filter), Vec::new());
+        let mut history = self.filter.open(self.journal.clone(), Focus::default())?;
+        // Only the runs that are asked for count, since earlier ones may have had another key.
+        let check_key = |start: &Option<Arc<Start>>, is_needed: bool| match start.as_ref().zip(self.key.as_ref()) {
+            Some((start, key)) if is_needed && start.refuses(key) => {
+                Err(decklog_store::Error::WrongKey(self.journal.to_string()))
+            }
+            _ => Ok(()),
+        };
+        let (mut open, mut ended) = (OpenRuns::new(self.filter.clone(), self.key.clone()), Vec::new());
         let (mut start, mut app) = (None::<Arc<Start>>, None);
         while !open.is_finished()
             && let Some(item) = history.next().transpose()?
@@ -181,30 +194,36 @@ impl Replay {
             let current = history.state().start();
             let is_new_app = current.map(Arc::as_ptr) != start.as_ref().map(Arc::as_ptr);
             if is_new_app || ended.len() >= BATCH_RUNS {
+                check_key(&start, !ended.is_empty())?;
                 pool.submit(app.as_ref(), &mut ended, each);
             }
             if is_new_app {
                 start = current.cloned();
-                app = start.as_deref().map(|start| assemble(start, &build)).transpose()?.flatten();
+                app = start.as_deref().map(|start| assemble(start, self.key.as_ref(), &build)).transpose()?.flatten();
             }
         }
         open.abandon(&mut ended);
+        check_key(&start, true)?;
         pool.submit(app.as_ref(), &mut ended, each);
         Ok(())
     }
 }
 
-fn assemble<C: DeserializeOwned>(start: &Start, app: impl Fn(C) -> App) -> Result<Option<Arc<Assembly>>, ReplayError> {
+fn assemble<C: DeserializeOwned>(
+    start: &Start,
+    key: Option<&SealingKey>,
+    app: impl Fn(C) -> App,
+) -> Result<Option<Arc<Assembly>>, ReplayError> {
     if start.app == RECORDER {
         return Ok(None);
     }
-    let app =
-        app(serde_json::from_str(&start.config)
-            .map_err(|cause| ReplayError::Config { app: start.app.clone(), cause })?);
+    let unsealed = key.zip(start.sealed_config.as_ref()).and_then(|(key, sealed)| key.open(sealed));
+    let app = app(serde_json::from_slice(unsealed.as_deref().unwrap_or(start.config.as_bytes()))
+        .map_err(|cause| ReplayError::Config { app: start.app.clone(), cause })?);
     if app.name() != start.app {
         return Err(ReplayError::OtherApp { recorded: start.app.clone(), found: app.name().into() });
     }
-    Ok(Some(Arc::new(app.assemble(start, true)?)))
+    Ok(Some(Arc::new(app.assemble(start, Mode::Replay, unsealed.and(key.cloned()))?)))
 }
 
 /// Hands runs to the workers, and takes their reports in order, with a bounded number in between.

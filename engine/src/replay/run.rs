@@ -3,7 +3,10 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use decklog_actors::{Input, panic_message};
-use decklog_store::{Delivery, Outcome, RunStart, withhold::SENSITIVE};
+use decklog_store::{
+    Delivery, Outcome, RunStart,
+    withhold::{self, SENSITIVE},
+};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
@@ -40,19 +43,21 @@ pub(super) async fn replay(app: &Assembly, trace: Trace, ignored: &Arc<[String]>
 
     let breaks_off = matches!(recorded, None | Some(Outcome::Interrupted));
     let tape = Arc::new(Tape::new(id, state, steps, ignored.clone()));
-    if matches!(&delivery, Some(Delivery::Generic(event)) if event.contains(SENSITIVE)) {
+    if matches!(&delivery, Some(Delivery::Generic(event)) if event.contains(SENSITIVE) && *event == withhold::sensitive_values(event))
+    {
         tape.note_placeholders();
     }
     let input = Input { key, object, delivery };
     let handled = AssertUnwindSafe(async { plan.run(input, Door::Replay(tape.clone())).await }).catch_unwind();
     let outcome = tokio::select! {
         biased;
-        handled = handled => handled.unwrap_or_else(|panic| Outcome::Panicked(panic_message(&*panic))).shortened(),
+        handled = handled => handled.unwrap_or_else(|panic| Outcome::Panicked(panic_message(&*panic))),
         () = tape.surprised(), if !breaks_off => Outcome::Interrupted,
         () = stuck(&tape, plan.spec.timeout) => Outcome::TimedOut,
     };
 
     let (findings, difference) = tape.conclude(breaks_off);
+    let outcome = outcome.map_message(|message| withhold::message(message, &findings.withheld)).shortened();
     let difference = match &outcome {
         Outcome::Panicked(message) if message.contains(NO_IO_DRIVER) => {
             Some(Difference::new("the handler", "opens a socket outside its context; move that call into an effect"))

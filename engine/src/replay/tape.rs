@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, RunId, State, Step, Verb};
+use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, RunId, Series, State, Step, Verb};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -37,6 +37,8 @@ pub(super) struct Findings {
     pub(super) surprise: Option<Call>,
     pub(super) saw_placeholders: bool,
     pub(super) missed_cache: bool,
+    /// The JSON with unsealed values that the run has seen, and the kind if it is an object.
+    pub(super) withheld: Vec<(Option<Kind>, Vec<u8>)>,
 }
 
 impl Tape {
@@ -84,6 +86,22 @@ impl Tape {
         recorded.map_or_else(|| self.cursor.lock().random.u64(..), |(_, number)| number)
     }
 
+    /// A changed Event takes the place of a recorded one that was written, so that its request shows the difference.
+    pub(crate) fn event(&self, wanted: u64) -> Option<Series> {
+        let recorded = self.take_first(|step| match step {
+            Step::Event { fingerprint, series } if *fingerprint == wanted || series.is_some() => Some(*series),
+            _ => None,
+        });
+        recorded.map_or_else(
+            || Some(Series { id: 0, began: self.cursor.lock().moment.time(), count: 1 }),
+            |(_, series)| series,
+        )
+    }
+
+    pub(crate) fn saw_sensitive(&self, kind: &Kind, json: &[u8]) {
+        self.cursor.lock().findings.withheld.push((Some(kind.clone()), json.into()));
+    }
+
     pub(crate) fn enqueue(&self, controller: Name, key: Key, after: Duration) -> bool {
         let refusal = self.make(&Call::Enqueue { controller, key, after }).and_then(|index| self.answer_to(index));
         refusal.map(|(index, _)| self.take(&mut self.cursor.lock(), index)).is_none()
@@ -100,8 +118,12 @@ impl Tape {
         self.until(|cursor| cursor.first_open >= index).await;
         let mut cursor = self.cursor.lock();
         cursor.waiting -= 1;
-        cursor.findings.saw_placeholders |= answer.has_placeholders(call);
         self.take(&mut cursor, index);
+        let Some(Step::Answer { answer, .. }) = self.steps[index].clear.as_deref() else {
+            cursor.findings.saw_placeholders |= answer.withheld_json(call).is_some();
+            return answer.clone();
+        };
+        cursor.findings.withheld.extend(answer.withheld_json(call));
         answer.clone()
     }
 
@@ -164,15 +186,22 @@ impl Tape {
 
     /// Finds a call on the tape by its content.
     fn make(&self, call: &Call) -> Option<usize> {
-        let call = call.withheld();
-        let found = self.take_first(|step| {
-            matches!(step, Step::Call(recorded) if same_call(recorded, &call, &self.ignored)).then_some(())
+        let (withheld, mut cursor) = (call.withheld(), self.cursor.lock());
+        let is_same =
+            |step: &Step, call| matches!(step, Step::Call(recorded) if same_call(recorded, call, &self.ignored));
+        let found = self.open(&cursor).find_map(|(index, step)| {
+            (is_same(step, &withheld) && self.steps[index].clear.as_ref().is_none_or(|clear| is_same(clear, call)))
+                .then_some(index)
         });
-        if found.is_none() {
-            self.cursor.lock().findings.surprise.get_or_insert(call);
-            self.moved.notify_waiters();
+        match found {
+            Some(index) => self.take(&mut cursor, index),
+            // Without its withheld values, since it goes into the report.
+            None => {
+                cursor.findings.surprise.get_or_insert(withheld);
+                self.moved.notify_waiters();
+            }
         }
-        found.map(|(index, ())| index)
+        found
     }
 
     fn answer_to(&self, call: usize) -> Option<(usize, &Answer)> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use decklog_store::{
-    Entry, Outcome, Position, Record, RunId, RunStart, State, Step,
+    Entry, Outcome, Position, Record, RunId, RunStart, SealingKey, State, Step,
     journal::{History, Item},
     query::Filter,
 };
@@ -24,6 +24,8 @@ pub(crate) struct Trace {
 pub(super) struct Traced {
     pub(super) position: Position,
     pub(super) step: Step,
+    /// The step with its withheld values, if the key has opened them.
+    pub(super) clear: Option<Box<Step>>,
     pub(super) state: State,
 }
 
@@ -32,11 +34,12 @@ pub(super) struct OpenRuns {
     traces: BTreeMap<RunId, Trace>,
     filter: Filter,
     is_past: bool,
+    key: Option<SealingKey>,
 }
 
 impl OpenRuns {
-    pub(super) fn new(filter: Filter) -> Self {
-        Self { traces: BTreeMap::new(), filter, is_past: false }
+    pub(super) fn new(filter: Filter, key: Option<SealingKey>) -> Self {
+        Self { traces: BTreeMap::new(), filter, is_past: false, key }
     }
 
     /// Whether the rest of the journal has no run that is asked for.
@@ -49,9 +52,11 @@ impl OpenRuns {
         let Item::Entry(entry) = item else { return self.taint() };
         self.is_past |= self.filter.is_past(&entry);
         let is_admitted = matches!(&entry.record, Record::RunStarted(start) if self.filter.admits_run(&entry, start));
+        let clear = self.key.as_ref().and_then(|key| entry.unsealed(key));
         let Entry { position, record, .. } = entry;
         match record {
             Record::RunStarted(start) if is_admitted => {
+                let start = if let Some(Record::RunStarted(clear)) = clear { clear } else { start };
                 let (state, is_whole) = (history.state().clone(), history.is_whole());
                 self.traces.insert(
                     position,
@@ -60,7 +65,8 @@ impl OpenRuns {
             }
             Record::Step { run: Some(run), step } => {
                 if let Some(trace) = self.traces.get_mut(&run).filter(|_| !matches!(*step, Step::Found(_))) {
-                    trace.steps.push(Traced { position, step: *step, state: history.state().clone() });
+                    let clear = if let Some(Record::Step { step, .. }) = clear { Some(step) } else { None };
+                    trace.steps.push(Traced { position, step: *step, clear, state: history.state().clone() });
                 }
             }
             Record::RunEnded { run, outcome } => {

@@ -21,7 +21,7 @@ use super::{
     wire::DOMAIN,
     world::{Member, World},
 };
-use crate::{App, Engine, Result, StartError};
+use crate::{App, Engine, Result, StartError, Status};
 
 /// By this time, whatever failed has been tried again, however often it had failed before.
 pub(super) const LONGEST_BACKOFF: Duration = Duration::from_secs(6 * 60);
@@ -129,46 +129,61 @@ impl Sim {
         self.world.injector.lock().armed.push((fault, part.into()));
     }
 
-    /// The engine, once it is up. The next crash leaves this handle stopped.
+    /// The engine that leads, once one does. The next crash leaves this handle stopped.
     pub async fn engine(&self) -> Engine {
-        self.phase(|phase| matches!(phase, Phase::Up(_) | Phase::Down)).await;
-        self.world.process.borrow().engine().expect("the script has stopped the engine; call `start` first")
+        loop {
+            let leader = self.world.leader();
+            self.phase(leader, |phase| matches!(phase, Phase::Up(_) | Phase::Down)).await;
+            let engine = self.world.replicas[leader].borrow().engine();
+            let engine = engine.expect("the script has stopped the engine; call `start` first");
+            if !self.world.has_standby() || leads(&engine.status()) {
+                return engine;
+            }
+            sleep(GLANCE).await;
+        }
     }
 
-    /// Kills the engine as `kill -9` would. It stays down until [`start`](Self::start).
+    /// Kills the engine, and any standby, as `kill -9` would. It stays down until [`start`](Self::start).
     pub fn crash(&self) {
         self.world.tell(Actor::Process, "crash", false);
-        self.world.kill(Phase::Down);
+        self.world.kill_all();
     }
 
     /// Shuts the engine down cleanly. It stays down until [`start`](Self::start).
     pub async fn stop(&self) {
-        if let Some(engine) = self.engine_if_up().await {
-            engine.shutdown().await;
+        // The leader goes last, so that nothing takes over.
+        let leader = self.world.leader();
+        for replica in (0..self.world.replicas.len()).filter(|replica| *replica != leader).chain([leader]) {
+            if let Some(engine) = self.engine_if_up(replica).await {
+                engine.shutdown().await;
+            }
+            self.world.kill(replica, Phase::Down);
         }
-        self.world.kill(Phase::Down);
     }
 
     /// Kills the engine if it is up, and deletes its state directory.
     pub fn lose_state(&self) {
-        self.world.kill(Phase::Down);
-        self.world.lose_state();
+        self.world.kill_all();
+        (0..self.world.replicas.len()).for_each(|replica| self.world.lose_state(replica));
     }
 
     /// Starts the engine if it is down.
     pub async fn start(&self) {
-        self.world.process.send_modify(|process| {
+        self.world.edit_replicas(|process| {
             if matches!(process.phase, Phase::Down) {
                 process.phase = Phase::Due(Instant::now());
             }
         });
-        self.phase(|phase| matches!(phase, Phase::Up(_))).await;
+        for replica in 0..self.world.replicas.len() {
+            self.phase(replica, |phase| matches!(phase, Phase::Up(_))).await;
+        }
     }
 
     /// Stops the engine, and starts another version of the app on its state directory.
     pub async fn upgrade(&self, app: impl Fn() -> App + Send + Sync + 'static) {
         self.stop().await;
-        self.world.process.send_modify(|process| process.app = Arc::new(app));
+        let app = Arc::new(app);
+        self.world.edit_replicas(|process| process.app = app.clone());
         self.start().await;
     }
 
@@ -179,18 +194,24 @@ impl Sim {
 
     /// Adds this cluster to the engine, now and at each restart.
     pub async fn join(&self) -> Result<()> {
-        let (engine, name) = (self.engine_if_up().await, &self.member.name);
-        self.world.process.send_modify(|process| _ = process.joined.insert(name.clone()));
-        let Some(engine) = engine else { return Ok(()) };
-        unless_stopped(engine.join(name, Life::current(&self.world).client(name)).await)
+        for (replica, process) in self.world.replicas.iter().enumerate() {
+            let (engine, name) = (self.engine_if_up(replica).await, &self.member.name);
+            process.send_modify(|process| _ = process.joined.insert(name.clone()));
+            let Some(engine) = engine else { continue };
+            unless_stopped(engine.join(name, Life::current(&self.world, replica).client(name)).await)?;
+        }
+        Ok(())
     }
 
     /// Takes this cluster away from the engine.
     pub async fn leave(&self) -> Result<()> {
-        let (engine, name) = (self.engine_if_up().await, &self.member.name);
-        self.world.process.send_modify(|process| _ = process.joined.remove(name));
-        let Some(engine) = engine else { return Ok(()) };
-        unless_stopped(engine.leave(name).await)
+        for (replica, process) in self.world.replicas.iter().enumerate() {
+            let (engine, name) = (self.engine_if_up(replica).await, &self.member.name);
+            process.send_modify(|process| _ = process.joined.remove(name));
+            let Some(engine) = engine else { continue };
+            unless_stopped(engine.leave(name).await)?;
+        }
+        Ok(())
     }
 
     /// A kubeconfig that leads to this cluster from a [Secret](crate::App::cluster_secrets), if its name is a DNS label.
@@ -211,25 +232,27 @@ impl Sim {
         self.member.is_reachable.update(|_| is_reachable);
     }
 
-    pub(super) async fn engine_if_up(&self) -> Option<Engine> {
-        self.phase(|phase| !matches!(phase, Phase::Starting)).await;
-        self.world.process.borrow().engine()
+    pub(super) async fn engine_if_up(&self, replica: usize) -> Option<Engine> {
+        self.phase(replica, |phase| !matches!(phase, Phase::Starting)).await;
+        self.world.replicas[replica].borrow().engine()
     }
 
-    async fn phase(&self, is_wanted: impl Fn(&Phase) -> bool) {
-        self.world.process.subscribe().wait_for(|process| is_wanted(&process.phase)).await.ok();
+    async fn phase(&self, replica: usize, is_wanted: impl Fn(&Phase) -> bool) {
+        self.world.replicas[replica].subscribe().wait_for(|process| is_wanted(&process.phase)).await.ok();
     }
 
     /// Whether something is under way, and whether something that failed is waiting to be tried again.
     fn condition(&self) -> (bool, bool) {
         let is_under_way = self.world.under_way.load(Ordering::Relaxed) > 0;
-        let status = match &self.world.process.borrow().phase {
+        let status = match &self.world.replicas[self.world.leader()].borrow().phase {
             Phase::Up(engine) => engine.status(),
             Phase::Down => return (is_under_way, false),
             Phase::Due(_) | Phase::Starting => return (true, false),
         };
         (
-            is_under_way || status.controllers.iter().any(|controller| !controller.running.is_empty()),
+            is_under_way
+                || !leads(&status)
+                || status.controllers.iter().any(|controller| !controller.running.is_empty()),
             status.controllers.iter().any(|controller| controller.delayed + controller.waiting > 0)
                 || status.caches.iter().any(|cache| !cache.watching),
         )
@@ -247,4 +270,8 @@ fn unless_stopped(result: Result<(), StartError>) -> Result<()> {
         Err(StartError::Stopped) => Ok(()),
         other => Ok(other?),
     }
+}
+
+fn leads(status: &Status) -> bool {
+    status.lease.as_ref().is_none_or(|lease| lease.is_leader)
 }

@@ -7,8 +7,14 @@ use jiff::Timestamp;
 
 use super::{Actor, Fault, Life, injector::travel, world::World};
 
-const EFFECT_FAULTS: [Fault; 5] =
-    [Fault::CrashBeforeEffect, Fault::CrashAfterEffect, Fault::LostEffectAnswer, Fault::LostEffect, Fault::Delay];
+const EFFECT_FAULTS: [Fault; 6] = [
+    Fault::CrashBeforeEffect,
+    Fault::CrashAfterEffect,
+    Fault::Failover,
+    Fault::LostEffectAnswer,
+    Fault::LostEffect,
+    Fault::Delay,
+];
 
 impl Life {
     pub(crate) fn model<M: Send + Sync + 'static>(&self) -> Option<Arc<M>> {
@@ -40,9 +46,13 @@ impl Life {
             _ => self.halt_if_over().await,
         }
 
+        self.check_leads(&step);
         let answer = perform.await;
         self.world.tell(Actor::Engine, &step, false);
         self.world.announce(&step);
+        if fate.fault == Some(Fault::Failover) {
+            self.fail_over(&step, fate).await;
+        }
         match fate.fault {
             Some(Fault::CrashAfterEffect) => self.crash(&step, fate.duration()).await,
             // A client with no timeout of its own waits until the run is cancelled.

@@ -19,6 +19,9 @@ pub enum Fault {
     CrashBeforeChange,
     /// A crash takes the state directory with it.
     LostState,
+    /// The leader dies or is cut off, and a standby with a state directory of its own takes over. A trial that has
+    /// this fault runs two replicas under leader election.
+    Failover,
     /// A watch holds back an event and those behind it.
     LaggingWatch,
     /// A watch's connection breaks.
@@ -64,6 +67,7 @@ impl fmt::Display for Fault {
             Self::CrashAfterEffect => "crash after an effect",
             Self::CrashBeforeChange => "crash before a user's change",
             Self::LostState => "lost state directory",
+            Self::Failover => "failover",
             Self::LaggingWatch => "lagging watch",
             Self::DroppedWatch => "dropped watch",
             Self::ExpiredWatch => "expired watch",

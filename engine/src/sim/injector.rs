@@ -22,6 +22,15 @@ pub(super) enum Plan {
     Random(Lottery),
 }
 
+impl Plan {
+    pub(super) fn needs_standby(&self) -> bool {
+        match self {
+            Self::Exactly(faults) => faults.iter().any(|injection| injection.fault == Fault::Failover),
+            Self::Random(lottery) => lottery.chances.contains_key(&Fault::Failover),
+        }
+    }
+}
+
 /// A seed's own mix of faults, spread over as many steps as the trial without faults had.
 pub(super) struct Lottery {
     random: Rng,
@@ -38,7 +47,9 @@ impl Lottery {
         let featured = openings.iter().nth((seed % openings.len().max(1) as u64) as usize);
         let featured = featured.map(|(fault, count)| (*fault, random.u32(1..=*count)));
         let is_featured = |fault: Fault| featured.is_some_and(|(featured, _)| featured == fault);
-        let active: Vec<_> = openings.iter().filter(|(fault, _)| random.u8(..3) == 0 || is_featured(**fault)).collect();
+        // A second replica makes a trial slower, so only the seeds that feature a failover have one.
+        let mut is_active = |fault| (random.u8(..3) == 0 && fault != Fault::Failover) || is_featured(fault);
+        let active: Vec<_> = openings.iter().filter(|(fault, _)| is_active(**fault)).collect();
         let share = f64::from(intensity) / active.len() as f64;
         let mut chances: BTreeMap<_, _> =
             active.into_iter().map(|(fault, count)| (*fault, (share / f64::from(*count)).min(0.5))).collect();

@@ -38,6 +38,7 @@ mod audit;
 mod chaos;
 mod control;
 mod effects;
+mod failover;
 mod fault;
 mod injector;
 mod objects;

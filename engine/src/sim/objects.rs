@@ -132,11 +132,11 @@ impl Sim {
     async fn send(&self, request: Request<Body>) -> Response<decklog_cluster::Body> {
         tokio::time::sleep(LATENCY).await;
         let (world, target) = (&self.world, Target::of(&request, &self.member.name));
-        if target.is_write && self.actor == Actor::User && world.process.borrow().engine().is_some() {
+        if target.is_write && self.actor == Actor::User && world.replicas[world.leader()].borrow().engine().is_some() {
             let step = format!("the user's {}", target.step);
             let fate = world.decide(&step, [Fault::CrashBeforeChange]);
             if fate.fault.is_some() {
-                world.crash(&step, fate.duration());
+                world.crash(world.leader(), &step, fate.duration());
             }
         }
         world.deliver(&self.member, self.actor, &target, request)

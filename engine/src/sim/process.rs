@@ -6,6 +6,7 @@ use decklog_actors::{Host, StatePlace};
 use decklog_store::{LOCAL, storage::Memory};
 use jiff::Timestamp;
 use tokio::{
+    sync::watch,
     task::LocalSet,
     time::{Instant, sleep_until},
 };
@@ -32,6 +33,7 @@ pub(super) struct Process {
     pub(super) disk: Memory,
     /// The state directories that were lost, oldest first.
     pub(super) lost: Vec<Memory>,
+    pub(super) cut_off_until: Option<Instant>,
 }
 
 pub(super) enum Phase {
@@ -53,6 +55,7 @@ impl Process {
             joined: scenario.clusters.clone(),
             disk,
             lost,
+            cut_off_until: None,
         }
     }
 
@@ -65,40 +68,46 @@ impl Process {
 #[derive(Clone)]
 pub(crate) struct Life {
     pub(super) world: Arc<World>,
-    number: u32,
+    pub(super) replica: usize,
+    pub(super) number: u32,
 }
 
 impl Life {
-    pub(super) fn current(world: &Arc<World>) -> Self {
-        Self { world: world.clone(), number: world.process.borrow().deaths }
+    pub(super) fn current(world: &Arc<World>, replica: usize) -> Self {
+        Self { world: world.clone(), replica, number: world.replicas[replica].borrow().deaths }
+    }
+
+    pub(super) fn process(&self) -> &watch::Sender<Process> {
+        &self.world.replicas[self.replica]
     }
 
     pub(super) async fn halt_if_over(&self) {
-        if self.world.process.borrow().deaths != self.number {
+        if self.process().borrow().deaths != self.number {
             pending().await
         }
     }
 
     pub(super) async fn crash<T>(&self, step: &str, downtime: Duration) -> T {
         self.halt_if_over().await;
-        self.world.crash(step, downtime);
+        self.world.crash(self.replica, step, downtime);
         pending().await
     }
 
     async fn live(&self) {
         let world = &self.world;
         let (build, joined, disk) = {
-            let process = world.process.borrow();
+            let process = self.process().borrow();
             (process.app.clone(), process.joined.clone(), process.disk.clone())
         };
-        world.process.send_modify(|process| {
+        self.process().send_modify(|process| {
             process.phase = Phase::Starting;
             process.lives.push((world.now(), build.clone()));
         });
         world.tell(Actor::Process, "start", false);
 
         let mut options = (world.scenario.options)(Options::new());
-        options.host = Host::simulated(mix((world.seeds.world, self.number)), world.now());
+        options.host = Host::simulated(mix((world.seeds.world, self.replica, self.number)), world.now());
+        options.election = world.has_standby().then(|| self.election());
         options.state = StatePlace::Storage(Arc::new(disk));
         let life = self.clone();
         options.connector = Arc::new(move |config| life.connect(&config).into());
@@ -108,7 +117,7 @@ impl Life {
         match app.start(self.client(LOCAL), options).await {
             Ok(engine) => {
                 self.halt_if_over().await;
-                world.process.send_modify(|process| process.phase = Phase::Up(engine));
+                self.process().send_modify(|process| process.phase = Phase::Up(engine));
             }
             Err(error) => world.fail(Problem::new("the engine starts", error)),
         }
@@ -117,30 +126,34 @@ impl Life {
 }
 
 impl World {
-    /// Ends the current life at once, leaving on the disk what it holds now.
-    pub(super) fn kill(&self, next: Phase) {
-        self.process.send_modify(|process| {
+    /// Ends a replica's life at once, leaving on the disk what it holds now.
+    pub(super) fn kill(&self, replica: usize, next: Phase) {
+        self.replicas[replica].send_modify(|process| {
             (process.deaths, process.phase) = (process.deaths + 1, next);
             process.disk = process.disk.files().into();
         });
     }
 
-    pub(super) fn crash(&self, step: &str, downtime: Duration) {
+    pub(super) fn kill_all(&self) {
+        (0..self.replicas.len()).for_each(|replica| self.kill(replica, Phase::Down));
+    }
+
+    pub(super) fn crash(&self, replica: usize, step: &str, downtime: Duration) {
         self.tell(Actor::Process, "crash", false);
-        self.kill(Phase::Due(Instant::now() + downtime));
+        self.kill(replica, Phase::Due(Instant::now() + downtime));
         if self.decide(&crash_at(step), [Fault::LostState]).fault.is_some() {
-            self.lose_state();
+            self.lose_state(replica);
         }
     }
 
-    pub(super) fn lose_state(&self) {
+    pub(super) fn lose_state(&self, replica: usize) {
         self.tell(Actor::Process, "lose state", false);
-        self.process.send_modify(|process| process.lost.push(std::mem::take(&mut process.disk)));
+        self.replicas[replica].send_modify(|process| process.lost.push(std::mem::take(&mut process.disk)));
     }
 
     /// Runs the engine whenever it is meant to be up. Each life has a `LocalSet`, whose drop ends its every task.
-    pub(super) async fn host_engine(self: &Arc<Self>) {
-        let mut process = self.process.subscribe();
+    pub(super) async fn host_engine(self: &Arc<Self>, replica: usize) {
+        let mut process = self.replicas[replica].subscribe();
         loop {
             let due = if let Phase::Due(at) = process.borrow_and_update().phase { Some(at) } else { None };
             tokio::select! {
@@ -148,7 +161,7 @@ impl World {
                 _ = process.changed() => continue,
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             }
-            let (life, tasks) = (Life::current(self), LocalSet::new());
+            let (life, tasks) = (Life::current(self, replica), LocalSet::new());
             tokio::select! {
                 biased;
                 _ = process.wait_for(|process| process.deaths != life.number) => {}

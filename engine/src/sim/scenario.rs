@@ -41,6 +41,7 @@ pub struct Scenario {
     pub(super) secrets: Vec<String>,
     pub(super) excluded: BTreeSet<Fault>,
     pub(super) allows_panics: bool,
+    pub(super) has_standby: bool,
     /// Answers that effects get without being carried out.
     pub(super) recorded: Arc<super::rehearsal::RecordedEffects>,
     pub(super) builds_services: bool,
@@ -73,6 +74,7 @@ impl Scenario {
             secrets: Vec::new(),
             excluded: BTreeSet::new(),
             allows_panics: false,
+            has_standby: false,
             recorded: Arc::default(),
             builds_services: true,
             quiet: LONGEST_BACKOFF,
@@ -177,6 +179,11 @@ impl Scenario {
     pub fn without(mut self, fault: Fault) -> Self {
         self.excluded.insert(fault);
         self
+    }
+
+    /// Runs a standby beside the leader in every trial, and not only in those with a [failover](Fault::Failover).
+    pub fn standby(self) -> Self {
+        Self { has_standby: true, ..self }
     }
 
     /// A handler's panic is no failure.

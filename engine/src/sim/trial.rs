@@ -21,7 +21,6 @@ use tokio::runtime::{Builder, Runtime};
 use super::{
     Actor, Happening, Injection, Problem, Scenario, Sim,
     injector::{Openings, Plan},
-    process::Phase,
     rest::{self, Rest},
     review::review,
     scenario::Script,
@@ -42,7 +41,7 @@ pub struct Trial {
     pub story: Vec<Happening>,
     /// How many runs were replayed.
     pub runs: u64,
-    /// The lost state directories, and then the last.
+    /// The standby's state directories and those that were lost, and then the last.
     disks: Vec<Memory>,
     pub(super) rests: Vec<Rest>,
     pub(super) openings: Openings,
@@ -57,24 +56,27 @@ impl Trial {
             let world = World::new(scenario, seeds, plan);
             let status = play(&world).await;
             // These refer back to the world.
-            world.kill(Phase::Down);
+            world.kill_all();
             drop(std::mem::take(&mut *world.models.lock()));
             (world, status)
         });
-        let (process, mut injector) = (world.process.borrow(), world.injector.lock());
+        let (mut processes, mut injector) =
+            (Vec::from_iter(world.replicas.iter().map(|it| it.borrow())), world.injector.lock());
+        processes.rotate_left(world.leader() + 1);
+        let mut lives: Vec<_> = processes.iter().flat_map(|process| process.lives.clone()).collect();
+        lives.sort_by_key(|(began, _)| *began);
         let mut trial = Self {
             problem: world.problem.borrow().clone(),
             faults: std::mem::take(&mut injector.fired),
             story: std::mem::take(&mut world.story.lock()),
             runs: 0,
-            disks: process.lost.iter().chain([&process.disk]).cloned().collect(),
+            disks: processes.iter().flat_map(|process| process.lost.iter().chain([&process.disk])).cloned().collect(),
             rests: std::mem::take(&mut world.rests.lock()),
             openings: std::mem::take(&mut injector.openings),
             crash_points: std::mem::take(&mut injector.crash_points),
             is_script_random: world.random.lock().is_some(),
         };
-        let review =
-            |(history, is_last)| review(history, scenario, &process.lives, status.as_ref().filter(|_| is_last));
+        let review = |(history, is_last)| review(history, scenario, &lives, status.as_ref().filter(|_| is_last));
         match trial.histories().map(review).sum() {
             Ok(runs) => trial.runs = runs,
             // A panic or a broken promise explains whatever else went wrong.
@@ -92,7 +94,8 @@ impl Trial {
         )
     }
 
-    /// Writes the journal as a new state directory. Those that a fault took go inside, as `lost-1` and so on.
+    /// Writes the journal as a new state directory. Those that a fault took, and a standby's, go inside as `lost-1`
+    /// and so on.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         if path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, format!("{} is not empty", path.display())));
@@ -130,7 +133,7 @@ async fn play(world: &Arc<World>) -> Option<Status> {
         tokio::select! {
             biased;
             _ = problem.wait_for(Option::is_some) => Ok(()),
-            () = world.host_engine() => Ok(()),
+            _ = join_all((0..world.replicas.len()).map(|replica| world.host_engine(replica))) => Ok(()),
             _ = join_all(stand_ins), if !world.scenario.stand_ins.is_empty() => Ok(()),
             ended = script(&sim) => ended.map(|last| status = last),
         }
@@ -163,7 +166,7 @@ async fn script(sim: &Sim) -> Result<Option<Status>> {
         sim.world.fail(problem);
     }
     sim.world.check(&scenario.end_checks, || "at the end".into());
-    let status = sim.engine_if_up().await.map(|engine| engine.status());
+    let status = sim.engine_if_up(sim.world.leader()).await.map(|engine| engine.status());
     sim.stop().await;
     Ok(status)
 }

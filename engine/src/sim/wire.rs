@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Actor, Fault, Life, injector::travel, world::Member};
+use super::{Actor, Fault, Life, failover::LEASE, injector::travel, world::Member};
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -70,7 +70,7 @@ impl Target {
     }
 
     fn faults(&self) -> impl Iterator<Item = Fault> {
-        let of_writes = [Fault::CrashBeforeWrite, Fault::CrashAfterWrite, Fault::LostWriteAnswer];
+        let of_writes = [Fault::CrashBeforeWrite, Fault::CrashAfterWrite, Fault::Failover, Fault::LostWriteAnswer];
         // To a create or a delete, a conflict is a statement about the object, which no server makes up.
         let conflict = matches!(self.verb, "replace" | "patch" | "apply").then_some(Fault::Conflict);
         let of_any = [Fault::Throttled, Fault::ServerError, Fault::Delay];
@@ -96,10 +96,19 @@ impl Life {
 
     async fn send(self, member: Arc<Member>, request: Request<kube::client::Body>) -> io::Result<Response<Body>> {
         self.halt_if_over().await;
-        if !member.is_reachable.get() {
+        if !member.is_reachable.get() || self.is_cut_off() {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let target = Target::of(&request, &member.name);
+        // The election is no part of the story, and meets no fault of its own. Its create does not name the Lease.
+        let is_election = target.step.ends_with(LEASE) || target.step == "create leases default/";
+        if is_election && self.world.has_standby() {
+            let response = member.answer(request);
+            if target.is_write && response.status().is_success() {
+                self.note_lease();
+            }
+            return Ok(response.map(boxed));
+        }
         let fate = self.world.decide(&target.step, target.faults());
         let (there, back) = fate.legs();
         travel(there).await;
@@ -114,7 +123,13 @@ impl Life {
             _ => self.halt_if_over().await,
         }
 
+        if target.is_write {
+            self.check_leads(&target.step);
+        }
         let response = self.world.deliver(&member, Actor::Engine, &target, request);
+        if fate.fault == Some(Fault::Failover) {
+            self.fail_over(&target.step, fate).await;
+        }
         match (fate.fault, fate.form(3)) {
             (Some(Fault::CrashAfterWrite), _) => return self.crash(&target.step, fate.duration()).await,
             (Some(Fault::LostWriteAnswer), 0) => return Err(io::ErrorKind::ConnectionReset.into()),
@@ -123,7 +138,7 @@ impl Life {
             _ => travel(back).await,
         }
         if target.verb != "watch" || !response.status().is_success() {
-            return Ok(response.map(|body| body.map_err(|never| match never {}).boxed_unsync()));
+            return Ok(response.map(boxed));
         }
         let step = format!("event on {}", target.step);
         Ok(response.map(|events| Watch { life: self, member, step, events: Some(events) }.into_body()))
@@ -179,6 +194,10 @@ impl Watch {
         }
         Ok(Some(line))
     }
+}
+
+fn boxed(body: decklog_cluster::Body) -> Body {
+    body.map_err(|never| match never {}).boxed_unsync()
 }
 
 fn status(code: u16, reason: &str, message: &str) -> serde_json::Value {

@@ -68,7 +68,9 @@ pub(super) struct World {
     began: Instant,
     members: Mutex<BTreeMap<String, Arc<Member>>>,
     pub(super) models: Mutex<BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>>,
-    pub(super) process: watch::Sender<Process>,
+    pub(super) replicas: Vec<watch::Sender<Process>>,
+    /// The replica, and which of its lives, that last wrote the Lease.
+    pub(super) leader: Mutex<(usize, u32)>,
     pub(super) injector: Mutex<Injector>,
     /// Absent until the script draws from it.
     pub(super) random: Mutex<Option<Rng>>,
@@ -95,10 +97,11 @@ pub(super) struct Member {
 
 impl World {
     pub(super) fn new(scenario: &Scenario, seeds: Seeds, plan: Plan) -> Arc<Self> {
-        let began = Instant::now();
+        let (began, has_standby) = (Instant::now(), scenario.has_standby || plan.needs_standby());
         let (members, models, random, story, news, under_way, rests, problem) = Default::default();
         Arc::new(Self {
-            process: watch::Sender::new(Process::new(scenario)),
+            replicas: (0..=usize::from(has_standby)).map(|_| watch::Sender::new(Process::new(scenario))).collect(),
+            leader: Mutex::default(),
             injector: Injector::new(seeds.world, plan, scenario.excluded.clone()).into(),
             changed_at: began.into(),
             disturbed_until: began.into(),
@@ -118,6 +121,19 @@ impl World {
 
     pub(super) fn now(&self) -> Timestamp {
         Cluster::EPOCH + self.began.elapsed()
+    }
+
+    pub(super) fn has_standby(&self) -> bool {
+        self.replicas.len() > 1
+    }
+
+    /// The replica that leads or last led, which may be the only one.
+    pub(super) fn leader(&self) -> usize {
+        self.leader.lock().0
+    }
+
+    pub(super) fn edit_replicas(&self, change: impl Fn(&mut Process)) {
+        self.replicas.iter().for_each(|replica| replica.send_modify(&change));
     }
 
     /// The cluster of a name, which is made when it is first asked for.

@@ -244,8 +244,9 @@ fn is_qualified_name(text: &str) -> bool {
         let has_plain_ends = part.starts_with(is_letter) && part.ends_with(is_letter);
         has_plain_ends && part.len() <= limit && part.chars().all(|c| is_letter(c) || inner.contains(c))
     };
-    // Built-in kinds refuse a finalizer that has no domain.
-    text.split_once('/').is_some_and(|(domain, name)| {
-        fits(name, 63, "-_.") && fits(domain, 253, "-.") && domain == domain.to_lowercase()
-    })
+    match text.split_once('/') {
+        Some((domain, name)) => fits(name, 63, "-_.") && fits(domain, 253, "-.") && domain == domain.to_lowercase(),
+        // Only custom resources accept a finalizer that has no slash, and some projects name theirs like a domain.
+        None => text.contains('.') && fits(text, 63, "-_."),
+    }
 }

@@ -9,6 +9,7 @@ mod generating;
 mod handle;
 mod json;
 mod lifecycle;
+mod set_status;
 mod status;
 mod untyped;
 

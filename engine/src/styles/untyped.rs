@@ -42,6 +42,42 @@ impl Target {
         self.send(&self.cx, verb, None, body).await
     }
 
+    /// Sends the merge patch that `patch_for` gives for the latest state, and tries again if that state turns out to be
+    /// stale. Gives the object as it then is, unless it is gone.
+    ///
+    /// The version is what spares a successor: the status of a custom resource ignores a UID in a patch.
+    pub(super) async fn amend(
+        &self,
+        mut latest: Value,
+        subresource: Option<&str>,
+        patch_for: impl Fn(&Value) -> Result<Option<Value>>,
+    ) -> Result<Option<Value>> {
+        let mut attempt = 0;
+        while let Some(mut patch) = patch_for(&latest)? {
+            if let version @ Value::String(_) = &latest["metadata"]["resourceVersion"] {
+                patch["metadata"]["resourceVersion"] = version.clone();
+            }
+            let error = match self.send(&self.cx, Verb::Patch(PatchKind::Merge), subresource, &patch).await {
+                Ok(amended) => return Ok(Some(amended)),
+                Err(error) if error.is_conflict() || error.is_not_found() => error,
+                Err(error) => return Err(error),
+            };
+            let Some(live) = self.fetch().await?.filter(|live| live["metadata"]["uid"] == latest["metadata"]["uid"])
+            else {
+                return Ok(None);
+            };
+            attempt += 1;
+            match subresource {
+                Some(name) if error.is_not_found() => {
+                    return Err(format!("{} has no {name} subresource", self.kind).into());
+                }
+                _ if attempt == ATTEMPTS => return Err(error),
+                _ => latest = live,
+            }
+        }
+        Ok(Some(latest))
+    }
+
     /// What the server would store.
     pub(super) async fn preview(&self, verb: Verb, body: &Value) -> Result<Value> {
         self.send(&self.cx.dry_run(), verb, None, body).await
@@ -87,35 +123,15 @@ impl Target {
 }
 
 impl Context {
-    /// Sends the merge patch that `patch_for` gives for the latest state of the run's object, and tries again if that
-    /// state turns out to be stale. Gives the object as it then is, unless it is gone.
+    /// [Amends](Target::amend) the run's object.
     pub(super) async fn amend_own(
         &self,
         subresource: Option<&str>,
         patch_for: impl Fn(&Value) -> Result<Option<Value>>,
     ) -> Result<Option<Value>> {
         let (kind, own) = self.owner()?;
-        let target = Target::new(self, kind, own.key().clone());
-        let mut latest: Value = serde_json::from_slice(&self.current(own).as_deref().unwrap_or(own).json())?;
-        let mut attempt = 0;
-        while let Some(mut patch) = patch_for(&latest)? {
-            patch["metadata"]["resourceVersion"] = latest["metadata"]["resourceVersion"].clone();
-            let error = match target.send(&target.cx, Verb::Patch(PatchKind::Merge), subresource, &patch).await {
-                Ok(amended) => return Ok(Some(amended)),
-                Err(error) if error.is_conflict() || error.is_not_found() => error,
-                Err(error) => return Err(error),
-            };
-            let Some(live) = target.fetch().await?.filter(|live| live["metadata"]["uid"] == own.uid()) else {
-                return Ok(None);
-            };
-            attempt += 1;
-            match subresource {
-                Some(name) if error.is_not_found() => return Err(format!("{kind} has no {name} subresource").into()),
-                _ if attempt == ATTEMPTS => return Err(error),
-                _ => latest = live,
-            }
-        }
-        Ok(Some(latest))
+        let latest = serde_json::from_slice(&self.current(own).as_deref().unwrap_or(own).json())?;
+        Target::new(self, kind, own.key().clone()).amend(latest, subresource, patch_for).await
     }
 
     pub(super) fn owner(&self) -> Result<(&Kind, &Stored)> {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog::{Action, Clusters, Context, Controller, LOCAL, Predicate, Result, Watch};
+use decklog::{Access, Action, Clusters, Context, Controller, LOCAL, Predicate, Result, Watch};
 use kube::ResourceExt;
 
 use super::{
@@ -16,6 +16,7 @@ const NAME: &str = "access-log-orphans";
 /// It runs for each filter of a cluster that joins or comes back.
 pub(super) fn controller() -> Controller<EnvoyFilter> {
     Controller::on(NAME, output::watch().follows_selector(false))
+        .own_access(Access::Delete)
         .when(Predicate::labels_changed())
         .watch(
             Watch::<AccessLogRecord>::new()

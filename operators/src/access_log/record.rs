@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use decklog::{
-    Action, Availability, Context, Controller, Error, LOCAL, Predicate, Result, Watch, futures::future::join_all,
+    Access, Action, Availability, Context, Controller, Error, LOCAL, Predicate, Result, Watch,
+    futures::future::join_all,
 };
 
 use kube::ResourceExt;
@@ -30,6 +31,7 @@ pub(super) fn controller(flags: &Flags) -> Controller<AccessLogRecord> {
         Ok(records.into_iter().map(|record| output::key(&*record)))
     });
     Controller::on("access-log", Watch::<AccessLogRecord>::new().index(BY_UID, ResourceExt::uid))
+        .own_access(Access::Update)
         .when(Predicate::generation_changed())
         .watch(Workload::watch::<Deployment>())
         .watch(Workload::watch::<StatefulSet>())

@@ -18,7 +18,7 @@ mod validate;
 
 use std::{sync::Arc, time::Duration};
 
-use decklog::{App, Caches, Controller, GeneratingHandler, Key, Predicate, Result, StatusHandler, Watch};
+use decklog::{Access, App, Caches, Controller, GeneratingHandler, Key, Predicate, Result, StatusHandler, Watch};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -67,11 +67,13 @@ pub fn install(app: App, flags: &Flags) -> App {
         Watch::<ClusterConfig>::new().index(BY_CREDENTIAL, |config| [config.spec.huawei_credential_secret.clone()]);
     // Its own notes in the status and the annotations must not cut a wait short.
     let clusters = Controller::on("cce-cluster", configs)
+        .own_access(Access::Update)
         .when(Predicate::generation_changed())
         .watch(Watch::<Secret>::new().triggers(concerned))
         .finalizer(FINALIZER, move |config, cx| delete::finalize(config, cx, pace))
         .status(StatusHandler::new(move |config, status, cx| cluster::reconcile(config, status, cx, pace)));
     let secrets = Controller::<ClusterConfig>::new("cce-secret")
+        .own_access(Access::Update)
         .when(Predicate::new(|old, new| old.map(secret::source) != new.map(secret::source)))
         .owns::<Secret>()
         .generating(GeneratingHandler::new(move |config, status, cx| secret::generate(config, status, cx, pace)));

@@ -5,7 +5,7 @@
 
 use std::{fmt::Display, sync::Arc};
 
-use decklog::{Action, Caches, Context, Controller, EventType, Key, Result, Watch};
+use decklog::{Access, Action, Caches, Context, Controller, EventType, Key, Result, Watch};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::Patch, core::PartialObjectMeta};
 use serde_json::json;
@@ -27,6 +27,7 @@ pub(super) const NAME: &str = "flat-network-allocator";
 pub(super) fn controller() -> Controller<FlatNetworkIP> {
     let subnets = link::watch().when(link::terms_changed());
     let controller = Controller::on(NAME, ledger::watch())
+        .own_access(Access::Update)
         .serial()
         .watch(subnets.triggers(|subnet, caches| ledger::keys_in(caches, &subnet.name_any())))
         .watch(Watch::new().triggers(rivals))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use decklog::{Action, Context, Controller, EventType, Factory, Result, Watch};
+use decklog::{Access, Action, Context, Controller, EventType, Factory, Result, Watch};
 use k8s_openapi::{
     api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -68,6 +68,7 @@ pub(super) fn controller(config: &Flags) -> Controller<NamespaceMeta> {
         .fields(format!("metadata.name={}", NetworkAttachmentDefinition::crd_name()))
         .triggers(|_, caches| Ok(Vec::from_iter(caches.list::<NamespaceMeta>()?.iter().map(|it| key_of(&**it)))));
     Controller::<NamespaceMeta>::new("flat-network-namespaces")
+        .own_access(Access::Read)
         .watch(definition)
         .writes::<NetworkAttachmentDefinition>()
         .reconcile(move |namespace, cx| reconcile(namespace.metadata.deletion_timestamp.is_some(), cni.to_string(), cx))

@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use decklog::{
-    Action, Caches, Context, Controller, EventType, Predicate, Result, Watch,
+    Access, Action, Caches, Context, Controller, EventType, Predicate, Result, Watch,
     jiff::{SignedDuration, Timestamp},
 };
 use k8s_openapi::api::core::v1::Pod;
@@ -30,6 +30,7 @@ pub(super) fn controller() -> Controller<FlatNetworkIP> {
     let added = Predicate::<FlatNetworkSubnet>::new(|old, _| old.is_none());
     let pods = Watch::<PodMeta>::new().index(ASKING_FOR, |pod| pod.annotations().get(SUBNET).cloned());
     Controller::on("flat-network-ips", ledger::watch())
+        .own_access(Access::Delete)
         .watch(pods.when(pod::request_changed()).triggers(|pod, _| Ok([key_of(pod)])))
         .watch(Watch::new().when(added).triggers(|subnet, caches| {
             Ok(Vec::from_iter(
@@ -37,7 +38,7 @@ pub(super) fn controller() -> Controller<FlatNetworkIP> {
             ))
         }))
         .watch(Watch::new().when(removed).triggers(|subnet, caches| ledger::keys_in(caches, &subnet.name_any())))
-        .writes::<Pod>()
+        .access(decklog::kind_of::<Pod>(), Access::Delete)
         .finalizer(IP_FINALIZER, outlast_pod)
         .reconcile(reconcile)
 }

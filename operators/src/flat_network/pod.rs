@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use decklog::{Action, Context, Controller, EventType, Predicate, Result, Watch};
+use decklog::{Access, Action, Context, Controller, EventType, Predicate, Result, Watch};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
@@ -28,6 +28,7 @@ pub(super) type PodMeta = PartialObjectMeta<Pod>;
 pub(super) fn controller() -> Controller<PodMeta> {
     let subnets = Watch::new().when(link::terms_changed());
     Controller::new("flat-network-pods")
+        .own_access(Access::Update)
         .when(request_changed())
         .watch(ledger::watch().triggers(|ip, _| Ok([key_of(ip)])))
         .watch(subnets.triggers(|subnet, caches| ledger::keys_in(caches, &subnet.name_any())))
@@ -47,6 +48,11 @@ async fn reconcile(pod: Arc<PodMeta>, cx: Context) -> Result<Action> {
         return Ok(Action::done());
     }
     let values = match Request::of(pod.annotations()) {
+        Ok(Some(request)) if has_nowhere_to_move(&pod, &request, &cx)? => {
+            let note = format!("it keeps its address, since there is no subnet {} to move to", request.subnet);
+            cx.event(EventType::Warning, IP_ERROR, &note).await;
+            return Ok(Action::done());
+        }
         Ok(Some(request)) => serve(&pod, &request, &cx).await?,
         Ok(None) => None,
         Err(problem) => {
@@ -61,15 +67,17 @@ async fn reconcile(pod: Arc<PodMeta>, cx: Context) -> Result<Action> {
     Ok(Action::done())
 }
 
+fn has_nowhere_to_move(pod: &PodMeta, request: &Request, cx: &Context) -> Result<bool> {
+    let is_elsewhere =
+        |ip: Arc<FlatNetworkIP>| ip.is_of(pod) && ip.subnet() != request.subnet && ip.address().is_some();
+    Ok(cx.get(cx.key())?.is_some_and(is_elsewhere) && link::subnet(cx, &request.subnet)?.is_none())
+}
+
 /// Brings the FlatNetworkIP into line. Once that is `Active`, gives the values of the Pod's labels.
 async fn serve(pod: &PodMeta, request: &Request, cx: &Context) -> Result<Option<[String; 5]>> {
     let subnet = link::subnet(cx, &request.subnet)?;
     let wanted = ip_for(pod, request, subnet.as_deref(), cx);
     let Some(ip) = cx.get::<FlatNetworkIP>(cx.key())? else { return cx.create(&wanted).await.map(|_| None) };
-    if ip.is_of(pod) && ip.subnet() != request.subnet && ip.address().is_some() && subnet.is_none() {
-        let note = format!("it keeps its address, since there is no subnet {} to move to", request.subnet);
-        cx.event(EventType::Warning, IP_ERROR, &note).await;
-    }
     // It is on its way out, and its removal will trigger a run.
     if !ip.is_of(pod) || ip.subnet() != request.subnet || ip.metadata.deletion_timestamp.is_some() {
         return Ok(None);

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog::{Action, Caches, Context, Controller, Key, Predicate, Result, StatusHandler, StatusMut, Watch};
+use decklog::{Access, Action, Caches, Context, Controller, Key, Predicate, Result, StatusHandler, StatusMut, Watch};
 use kube::{ResourceExt, api::Patch};
 use serde_json::json;
 
@@ -32,6 +32,7 @@ pub(super) fn controller() -> Controller<FlatNetworkSubnet> {
         })
     });
     let controller = Controller::on("flat-network-subnets", link::watch())
+        .own_access(Access::Update)
         .min_interval(PACE)
         .watch(Watch::new().when(link::terms_changed()).triggers(neighbours))
         .watch(ledger::watch().triggers(|ip, _| Ok([Key::new(NAMESPACE, ip.subnet())])));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use decklog::{Action, Caches, Context, Controller, EventType, Key, Kind, Predicate, Result, Watch, kind_of};
+use decklog::{Access, Action, Caches, Context, Controller, EventType, Key, Kind, Predicate, Result, Watch, kind_of};
 use k8s_openapi::{
     api::{
         apps::v1::{DaemonSet, Deployment, StatefulSet},
@@ -43,6 +43,7 @@ pub(super) fn controller(kind: Kind) -> Controller<DynamicObject> {
         Ok(Vec::from_iter(users.iter().map(|user| key_of(&**user))))
     });
     Controller::on(&format!("flat-network-{}", kind.plural()), own)
+        .own_access(Access::Update)
         .when(Predicate::generation_changed().or(Predicate::labels_changed()))
         .watch(subnets)
         .reconcile(move |object, cx| reconcile(kind.clone(), object, cx.dynamic(&kind)))

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use decklog::{Action, Clusters, Context, Controller, Ensured, EventType, Factory, Key, LOCAL, Result, Watch};
+use decklog::{Access, Action, Clusters, Context, Controller, Ensured, EventType, Factory, Key, LOCAL, Result, Watch};
 use kube::{ResourceExt, core::PartialObjectMeta};
 use parking_lot::Mutex;
 
@@ -22,6 +22,7 @@ pub(super) fn controller(flags: &Flags) -> Controller<APIExport> {
     let (name, agent) = (flags.api_export.as_deref().unwrap_or_default(), Arc::<str>::from(flags.agent_name.as_str()));
     let export = Watch::new().clusters(Clusters::Named(KCP.into())).fields(format!("metadata.name={name}"));
     Controller::on("kcp-publish-export", export.follows_selector(false))
+        .own_access(Access::Update)
         .watch(triggering(name, flags.watch_published().clusters(Clusters::Local).follows_selector(true)))
         .watch(triggering(name, watch_definitions().clusters(Clusters::Local)))
         .watch(triggering(name, watch_schemas()))

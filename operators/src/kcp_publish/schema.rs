@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use decklog::{Action, Caches, Context, Controller, Error, EventType, Factory, Key, LOCAL, Predicate, Result, Watch};
+use decklog::{
+    Access, Action, Caches, Context, Controller, Error, EventType, Factory, Key, LOCAL, Predicate, Result, Watch,
+};
 use kube::ResourceExt;
 
 use super::{
@@ -25,6 +27,7 @@ pub(super) fn controller(flags: &Flags) -> Controller<PublishedResource> {
     };
     let deleted = Predicate::new(|_, new| new.is_none());
     Controller::on("kcp-publish-schemas", published.index(BY_SCHEMA, |it| it.schema_name().map(Into::into)))
+        .own_access(Access::Update)
         .watch(watch_definitions().triggers(move |crd, caches| publishers(BY_KIND, &crd.defined_kind(), caches)))
         .watch(watch_schemas().when(deleted).triggers(move |it, caches| publishers(BY_SCHEMA, &it.name_any(), caches)))
         .writes::<APIResourceSchema>()

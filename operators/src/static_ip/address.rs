@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use decklog::{Action, Caches, Context, Controller, Key, Predicate, Result, StatusHandler, StatusMut, Watch};
+use decklog::{Access, Action, Caches, Context, Controller, Key, Predicate, Result, StatusHandler, StatusMut, Watch};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, api::Patch};
@@ -28,9 +28,10 @@ pub(super) fn controller(flags: &Arc<Flags>) -> Controller<ExternalIP> {
     let (flags, for_cleanup) = (flags.clone(), flags.clone());
     // Its own notes must not cut a wait short.
     Controller::on("static-ip-address", ips)
+        .own_access(Access::Update)
         .when(Predicate::generation_changed())
         .watch(nodes.when(node::changed()).triggers(naming))
-        .writes::<Node>()
+        .access(decklog::kind_of::<Node>(), Access::Update)
         .finalizer(FINALIZER, move |ip, cx| finalize(ip, Run::new(cx, &for_cleanup)))
         .status(StatusHandler::new(move |ip, status, cx| reconcile(ip, status, Run::new(cx, &flags))))
 }

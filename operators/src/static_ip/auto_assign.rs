@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use decklog::{Action, Controller, Key, Predicate, Result, Watch};
+use decklog::{Access, Action, Controller, Key, Predicate, Result, Watch};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use serde_json::json;
@@ -20,6 +20,7 @@ pub(super) fn controller(flags: &Arc<Flags>) -> Controller<Node> {
     let flags = flags.clone();
     // Nodes draw on the same spares, so each run must see what the one before it took.
     Controller::<Node>::new("static-ip-node")
+        .own_access(Access::Update)
         .concurrency(1)
         .when(node::changed())
         .min_interval(flags.node_min_reconciliation_interval)

@@ -30,6 +30,7 @@ pub struct Cache {
     /// The last sync's position and binding.
     pub(crate) synced: Option<(Position, Arc<Binding>)>,
     pub(crate) confirmed: bool,
+    listed_after: Position,
     version: CompactString,
     slots: OrdMap<Key, Slot>,
 }
@@ -105,7 +106,7 @@ impl PartialEq for Slot {
 impl Cache {
     pub(crate) fn new(id: CacheId, cluster: Name, scope: Arc<Scope>) -> Self {
         let (version, slots) = Default::default();
-        Self { id, cluster, scope, dictionary: None, synced: None, confirmed: false, version, slots }
+        Self { id, cluster, scope, dictionary: None, synced: None, confirmed: false, listed_after: 0, version, slots }
     }
 
     /// Its id.
@@ -136,6 +137,11 @@ impl Cache {
     /// Whether a consistent list has confirmed it since the engine started.
     pub fn is_confirmed(&self) -> bool {
         self.confirmed
+    }
+
+    /// Whether the list that confirmed it was asked for once the journal had reached a position.
+    pub fn is_confirmed_since(&self, position: Position) -> bool {
+        self.confirmed && self.listed_after >= position
     }
 
     /// The resourceVersion of the last sync or watch event.
@@ -221,7 +227,7 @@ impl Cache {
         }
         self.version = version.into();
         self.synced = Some((position, Arc::new(binding.clone())));
-        self.confirmed = true;
+        (self.confirmed, self.listed_after) = (true, began);
     }
 }
 

@@ -31,7 +31,7 @@ impl Recorder {
 
     fn add(&mut self, record: Record) {
         let position = self.state.position() + 1;
-        let entry = Entry { position, time: Timestamp::from_second(position as i64).unwrap(), record };
+        let entry = Entry::new(position, Timestamp::from_second(position as i64).unwrap(), record);
         self.segment.append(&[self.state.append(entry)], drop).unwrap();
     }
 

@@ -5,6 +5,7 @@ mod delta;
 pub(crate) mod dictionary;
 mod parsed;
 mod scan;
+mod withheld;
 
 use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
 
@@ -14,8 +15,9 @@ pub use dictionary::{Dictionary, Trainer};
 pub use parsed::{InvalidObject, Parsed};
 pub use scan::{ScanError, Scanner};
 use serde::{Deserialize, Serialize};
+use withheld::Withheld;
 
-use crate::{Key, Scope, withhold};
+use crate::{Key, Scope, SealingKey, withhold};
 
 /// The largest object that is kept. etcd stores 1.5 MiB by default.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -62,9 +64,6 @@ pub struct Object {
     relations: Arc<str>,
     body: Arc<Body>,
     revision: Revision,
-    /// The JSON with its withheld values, which exists only in the process that fetched it.
-    #[serde(skip)]
-    clear: Option<Box<[u8]>>,
 }
 
 /// What one version of an object does not share with the one before.
@@ -74,7 +73,7 @@ struct Revision {
     generation: i64,
     annotations_hash: u32,
     terminating: bool,
-    withheld: bool,
+    withheld: Option<Arc<Withheld>>,
     /// What turns the body into this version.
     #[serde(with = "serde_bytes")]
     edits: Box<[u8]>,
@@ -103,7 +102,6 @@ impl Update {
             relations: previous.relations.clone(),
             body: previous.body.clone(),
             revision: self.revision.clone(),
-            clear: None,
         })
     }
 }
@@ -131,13 +129,10 @@ impl Object {
             return Err(InvalidObject::TooLarge { key, bytes: parsed.json.len() });
         }
         let json = parsed.normalized(&scope.kind, scope.form);
-        let withheld = scope.kind.is_sensitive();
-        let (stored, clear) = if withheld {
-            (withhold::object(&scope.kind, &json).into_bytes(), Some(json.into()))
-        } else {
-            (json, None)
+        let (stored, withheld) = match scope.kind.is_sensitive() {
+            true => (withhold::object(&scope.kind, &json).into_bytes(), Some(Arc::new(Withheld::new(json)))),
+            false => (json, None),
         };
-
         let previous = similar.filter(|similar| similar.key == key && *similar.uid == *parsed.uid);
         let edited = previous.and_then(|Self { body, .. }| {
             // Edits add up from version to version. Past this, a new body is the smaller.
@@ -152,7 +147,11 @@ impl Object {
             version: parsed.version.as_ref().into(),
             generation: parsed.generation,
             // A checksum of a withheld annotation would let a short secret be guessed.
-            annotations_hash: if withheld { annotations_hash(&stored) } else { crc32fast::hash(parsed.annotations) },
+            annotations_hash: if withheld.is_some() {
+                annotations_hash(&stored)
+            } else {
+                crc32fast::hash(parsed.annotations)
+            },
             terminating: parsed.terminating,
             withheld,
             edits,
@@ -163,7 +162,6 @@ impl Object {
             relations: shared_relations.cloned().unwrap_or_else(|| String::from_utf8_lossy(&relations).into()),
             body,
             revision,
-            clear,
         })
     }
 
@@ -214,12 +212,23 @@ impl Object {
 
     /// Whether [`json`](Self::json) has placeholders where values were withheld.
     pub fn has_placeholders(&self) -> bool {
-        self.revision.withheld && self.clear.is_none()
+        self.revision.withheld.as_ref().is_some_and(|withheld| withheld.clear().is_none())
+    }
+
+    /// Has its withheld values stored with it from now on, sealed.
+    pub fn seal(&self, key: &SealingKey) {
+        self.revision.withheld.iter().for_each(|withheld| withheld.seal(key));
+    }
+
+    /// Gives it back its withheld values, if they were sealed with this key.
+    pub fn unseal(&self, key: &SealingKey) {
+        self.revision.withheld.iter().for_each(|withheld| withheld.unseal(key));
     }
 
     /// Its JSON, with any withheld values that this process knows.
     pub fn json(&self) -> Cow<'_, [u8]> {
-        self.clear.as_deref().map_or_else(|| self.stored_json().into(), Cow::Borrowed)
+        let clear = self.revision.withheld.as_ref().and_then(|withheld| withheld.clear());
+        clear.map_or_else(|| self.stored_json().into(), Cow::Borrowed)
     }
 
     /// Its JSON as the journal has it. This is empty if its dictionary was lost in a gap.

@@ -124,7 +124,7 @@ impl Changes {
         self.history.state()
     }
 
-    fn change(&mut self, Entry { position, time, record }: Entry, is_initial: bool) -> Option<Change> {
+    fn change(&mut self, Entry { position, time, record, .. }: Entry, is_initial: bool) -> Option<Change> {
         self.has_gaps |= matches!(record, Record::Gap(_));
         let is_removed = matches!(record, Record::Removed { .. });
         let (Record::Changed { cache, object, via } | Record::Removed { cache, object, via }) = record else {

@@ -202,7 +202,7 @@ impl Copy {
         // A loss in the source stays a loss, and is not passed off as an omission.
         let omitted_to = if follows_loss { last_read } else { entry.position - 1 };
         if omitted_to > self.state.position() {
-            self.push(Entry { position: omitted_to, time: entry.time, record: Record::Omitted })?;
+            self.push(Entry::new(omitted_to, entry.time, Record::Omitted))?;
         }
         if is_reloaded {
             self.restart(history.state(), entry.position - 1, needs)?;

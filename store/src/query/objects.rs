@@ -116,7 +116,10 @@ fn objects_in(
     let is_trimmed = !history.state().knows(&kind, None);
     let is_by_time = matches!(moment, Moment::Time(_)) && moment != Moment::END;
     let is_import = history.state().start().is_some_and(|start| start.is_import());
-    let is_partial = |cache: &&Cache| **cache.scope() != Scope { form: cache.scope().form, ..Scope::all(kind.clone()) };
+    let is_partial = |cache: &&Cache| {
+        let scope = cache.scope();
+        scope.is_selective() || (scope.namespace.is_some() && scope.namespace != filter.namespace)
+    };
     let doubts = [
         (is_import && is_by_time, "an import has no times; give a position"),
         (is_by_time && history.state().is_stopped(), "the engine was not running then"),

@@ -1,11 +1,13 @@
 use std::{
     fmt,
-    fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError},
-    io::{self, Read, Write},
+    fs::{self, DirBuilder, OpenOptions, Permissions},
+    io::{self, ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
+
+use parking_lot::Mutex;
 
 use super::{File, Storage};
 use crate::{Error, journal};
@@ -14,13 +16,14 @@ use crate::{Error, journal};
 #[derive(Debug)]
 pub struct Directory {
     root: PathBuf,
-    lock: Option<fs::File>,
+    /// Absent for a reader, and for an engine until its disk lets it make the file.
+    lock: Mutex<Option<fs::File>>,
 }
 
 impl Directory {
     /// Opens a state directory to read, even while an engine writes to it.
     pub fn read(root: &Path) -> Result<Self, Error> {
-        let directory = Self { root: root.into(), lock: None };
+        let directory = Self { root: root.into(), lock: Mutex::default() };
         if !directory.journal().is_dir() {
             // A missing or forbidden path has a more useful reason to give.
             fs::metadata(root.join(".")).map_err(Error::io("read the journal at", root.display()))?;
@@ -30,9 +33,11 @@ impl Directory {
     }
 
     /// Takes a state directory for an engine, making it if need be. A refusal changes nothing on disk.
+    ///
+    /// A disk that is full or read-only is no refusal. The engine starts with a gap, which lasts until the disk heals.
     pub fn take(root: &Path) -> Result<Self, Error> {
         let failed = || Error::io("use the state directory", root.display());
-        let directory = Self { root: root.into(), lock: None };
+        let directory = Self { root: root.into(), lock: Mutex::default() };
         if directory.journal().is_dir() {
             journal::check_format(&directory)?;
         } else if ["snapshot", "snapshot.bad"].iter().any(|own| root.join(own).exists()) && !root.join("lock").exists()
@@ -44,13 +49,24 @@ impl Directory {
             // A mounted volume may belong to another user. What goes inside it is private either way.
             fs::set_permissions(root, Permissions::from_mode(0o700)).ok();
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(directory.journal()).map_err(failed())?;
-        let lock = private_file().open(root.join("lock")).map_err(failed())?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { root: root.into(), lock: Some(lock) }),
-            Err(TryLockError::WouldBlock) => Err(Error::Held(directory.to_string())),
-            Err(TryLockError::Error(cause)) => Err(failed()(cause)),
+        match directory.prepare() {
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => Err(Error::Held(directory.to_string())),
+            Err(cause) if !may_heal(&cause) => Err(failed()(cause)),
+            _ => Ok(directory),
         }
+    }
+
+    /// Makes the journal's folder and takes the lock, where that has yet to be done.
+    fn prepare(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.journal())?;
+        let (mut lock, path) = (self.lock.lock(), self.root.join("lock"));
+        if lock.is_none() {
+            // On a read-only disk, the file of an earlier engine can still be locked.
+            let file = private_file().open(&path).or_else(|cause| fs::File::open(&path).map_err(|_| cause))?;
+            file.try_lock()?;
+            *lock = Some(file);
+        }
+        Ok(())
     }
 
     fn journal(&self) -> PathBuf {
@@ -66,8 +82,12 @@ impl Directory {
 /// Closing is not enough: a process that the host is just starting shares the lock until its `exec`.
 impl Drop for Directory {
     fn drop(&mut self) {
-        self.lock.iter().for_each(|lock| drop(lock.unlock()));
+        self.lock.get_mut().iter().for_each(|lock| drop(lock.unlock()));
     }
+}
+
+fn may_heal(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::ReadOnlyFilesystem | ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 fn private_file() -> OpenOptions {
@@ -84,7 +104,10 @@ impl fmt::Display for Directory {
 
 impl Storage for Directory {
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let entries = fs::read_dir(self.journal())?.collect::<io::Result<Vec<_>>>()?;
+        let entries = match fs::read_dir(self.journal()) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
+            entries => entries?.collect::<io::Result<_>>()?,
+        };
         // Retention may delete a file between the two calls.
         let described =
             |entry: fs::DirEntry| Some((entry.file_name().into_string().ok()?, entry.metadata().ok()?.len()));
@@ -96,7 +119,7 @@ impl Storage for Directory {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.journal())?;
+        self.prepare()?;
         let file = private_file().truncate(true).open(self.journal().join(name))?;
         Ok(Arc::new(Written { file, folder: Some(fs::File::open(self.journal())?).into() }))
     }
@@ -118,7 +141,7 @@ impl Storage for Directory {
 struct Written {
     file: fs::File,
     /// Synced once, with the file's first sync, so that making a file never waits for the disk.
-    folder: parking_lot::Mutex<Option<fs::File>>,
+    folder: Mutex<Option<fs::File>>,
 }
 
 impl File for Written {
@@ -129,7 +152,7 @@ impl File for Written {
     fn sync(&self) -> io::Result<()> {
         // Writes to a deleted file succeed, and record nothing.
         if self.file.metadata()?.nlink() == 0 {
-            return Err(io::Error::new(io::ErrorKind::NotFound, "the file was deleted"));
+            return Err(io::Error::new(ErrorKind::NotFound, "the file was deleted"));
         }
         self.file.sync_data()?;
         self.folder.lock().take().map_or(Ok(()), |folder| folder.sync_all())

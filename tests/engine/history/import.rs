@@ -64,9 +64,11 @@ fn files_as_people_save_them_give_the_same_history() {
 
     let more = json!({"type": "ADDED", "object": map("c", 5, "日本")});
     let in_a_character = |text: &str| text.rfind('本').unwrap() + 1;
-    for whole in
-        [format!("{raw}{more}\n"), format!("{indented}{more:#}\n"), yaml(&[&events()[..], &[more.clone()]].concat())]
-    {
+    for whole in [
+        format!("{raw}{more}\n"),
+        format!("{indented}{more:#}\n"),
+        yaml(&[&events()[..], std::slice::from_ref(&more)].concat()),
+    ] {
         let encoded = utf16(&whole);
         for cut in [
             &whole.as_bytes()[..in_a_character(&whole)],

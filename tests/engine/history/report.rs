@@ -100,7 +100,7 @@ fn a_hundred_thousand_runs_can_be_searched_zoomed_and_clicked() {
         [Record::RunStarted(Box::new(start)), Record::RunEnded { run: 2 * number + 1, outcome: Outcome::Done }]
     };
     let entry =
-        |(position, record)| Entry { position, time: Timestamp::from_millisecond(position as i64).unwrap(), record };
+        |(position, record)| Entry::new(position, Timestamp::from_millisecond(position as i64).unwrap(), record);
     let entries: Vec<_> = (1..).zip((0..RUNS).flat_map(run)).map(entry).collect();
     Segment::create(&directory, 1, Timestamp::UNIX_EPOCH).unwrap().append(&entries, drop).unwrap();
 

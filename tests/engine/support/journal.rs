@@ -64,7 +64,7 @@ impl StateDir {
     /// In the order in which they started.
     pub(crate) fn runs(&self) -> Vec<Run> {
         let mut runs = BTreeMap::new();
-        for Entry { position: id, time, record } in self.entries() {
+        for Entry { position: id, time, record, .. } in self.entries() {
             match record {
                 Record::RunStarted(start) => {
                     runs.insert(id, Run { id, time, start: *start, steps: Vec::new(), outcome: None });

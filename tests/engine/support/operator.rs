@@ -64,8 +64,11 @@ impl Operator {
     pub(crate) fn spawn(scene: &Scene<'_>, args: &[&str]) -> Self {
         let mut command = command(args);
         command.args(["-n", &scene.namespace, "--state-dir", scene.state.path()]);
-        let mut child =
-            command.arg("--kubeconfig").arg(scene.proxy.kubeconfig()).stderr(Stdio::piped()).spawn().unwrap();
+        Self::of(command.arg("--kubeconfig").arg(scene.proxy.kubeconfig()))
+    }
+
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (mut stderr, log) = (child.stderr.take().unwrap(), Log::default());
         let mut copy = log.clone();
         thread::spawn(move || io::copy(&mut stderr, &mut copy));
@@ -78,9 +81,13 @@ impl Operator {
         operator
     }
 
+    pub(crate) fn signal(&self, name: &str) {
+        finish(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())])).exits(0);
+    }
+
     /// Sends SIGTERM, which must end it with status 0.
     pub(crate) async fn stop(mut self) {
-        finish(Command::new("sh").args(["-c", &format!("kill -TERM {}", self.child.id())])).exits(0);
+        self.signal("TERM");
         let ended = async || self.child.try_wait()?.ok_or_else(|| anyhow::anyhow!("it runs"));
         assert_eq!(eventually("the operator has ended", ended).await.code(), Some(0), "{}", self.log.text());
     }

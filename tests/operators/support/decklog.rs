@@ -30,9 +30,9 @@ pub fn decklog(args: &[&str]) -> String {
     printed
 }
 
-/// The kubeconfig with which an operator reaches a server.
-pub async fn kubeconfig_for(server: &Server, _operator: &str) -> PathBuf {
-    server.kubeconfig().into()
+/// A kubeconfig with only the rights that `manifests` gives the operator of these arguments.
+pub async fn kubeconfig_for(server: &Server, args: &[&str]) -> PathBuf {
+    server.install(&decklog(&[&["manifests"], args].concat())).await
 }
 
 /// `decklog run`, with a state directory of its own. Dropping it kills the process.
@@ -44,14 +44,14 @@ pub struct Decklog {
 }
 
 impl Decklog {
-    /// Runs the operator that the first of `args` names, and waits until its caches are synced.
+    /// Runs the operator that the first of `args` names, as its own ServiceAccount, and waits until its caches are synced.
     pub async fn start(server: &Server, args: &[&str]) -> Self {
         Self::start_with(server, args, aws_environment(NOWHERE)).await
     }
 
     /// The same, with other [variables for the AWS SDK](aws_environment).
     pub async fn start_with(server: &Server, args: &[&str], env: Vec<(&'static str, String)>) -> Self {
-        let kubeconfig = kubeconfig_for(server, args[0]).await;
+        let kubeconfig = kubeconfig_for(server, args).await;
         let engine = ["--kubeconfig", kubeconfig.to_str().unwrap(), "--state-dir", "state"];
         let args = [&["run"], args, &engine].concat().into_iter().map(String::from).collect();
         let mut decklog = Self { process: None, args, env, dir: TempDir::new().unwrap() };
@@ -68,6 +68,7 @@ impl Decklog {
     pub fn stop(&mut self) {
         let status = self.process.take().expect("it runs").terminate();
         assert!(status.success(), "it ended with {status}:\n{}", self.log());
+        assert_eq!(self.log().lines().find(|line| line.contains("is forbidden: User")), None, "it lacks a permission");
     }
 
     /// Kills it if it runs, starts it on the same state directory, and waits until its caches are synced.

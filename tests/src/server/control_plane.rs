@@ -3,6 +3,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use parking_lot::Mutex;
@@ -25,7 +26,7 @@ const CONTROLLERS: &str = "controllers";
 pub(super) struct ControlPlane {
     controller_manager: Option<Process>,
     api_server: Mutex<Option<Process>>,
-    etcd: Mutex<Process>,
+    etcd: Mutex<Option<Process>>,
     scratch: Scratch,
     pub(super) binaries: Binaries,
     options: ServerOptions,
@@ -40,7 +41,7 @@ impl ControlPlane {
         let mut plane = Self {
             controller_manager: None,
             api_server: Mutex::new(None),
-            etcd: Mutex::new(spawn_etcd(&binaries.etcd, &etcd_url, &scratch.path)),
+            etcd: Mutex::new(Some(spawn_etcd(&binaries.etcd, &etcd_url, &scratch.path))),
             scratch,
             binaries,
             options,
@@ -61,10 +62,21 @@ impl ControlPlane {
         self.api_server.lock().take();
     }
 
+    /// Stops both servers, puts a copy of the folder `from` in place of the folder `to`, and starts them again.
+    pub(super) async fn copy_etcd(&self, from: &str, to: &str) {
+        self.stop_api_server();
+        self.etcd.lock().take().map(Process::terminate);
+        fs::remove_dir_all(self.file(to)).ok();
+        let copied = Command::new("cp").arg("-a").args([self.file(from), self.file(to)]).status();
+        assert!(copied.expect("cp starts").success());
+        *self.etcd.lock() = Some(spawn_etcd(&self.binaries.etcd, &self.etcd_url, &self.scratch.path));
+        self.start_api_server().await;
+    }
+
     pub(super) async fn start_api_server(&self) {
         self.api_server.lock().get_or_insert_with(|| self.spawn_api_server());
         eventually("the API server is ready", async || {
-            self.etcd.lock().assert_running();
+            self.etcd.lock().iter_mut().for_each(Process::assert_running);
             self.api_server.lock().iter_mut().for_each(Process::assert_running);
             let client = kube::Client::try_from(loopback::read_kubeconfig(&self.file(KUBECONFIG)).await?)?;
             // The system namespaces are made in the background, and readiness does not wait for them.
@@ -76,16 +88,19 @@ impl ControlPlane {
         .await;
     }
 
-    fn write_files(&self) {
-        let cluster = json!({
+    /// As a kubeconfig describes it.
+    pub(super) fn cluster(&self) -> serde_json::Value {
+        json!({
             "server": format!("https://127.0.0.1:{}", self.port),
-            "certificate-authority": self.file("apiserver.crt"),
-        });
+            "certificate-authority": self.file("apiserver.crt"), })
+    }
+
+    fn write_files(&self) {
         let mut tokens = String::new();
         for (user, kubeconfig) in [(ADMIN, KUBECONFIG), (CONTROLLERS, CONTROLLERS_KUBECONFIG)] {
             let token = format!("{:032x}", fastrand::u128(..));
             tokens += &format!("{token},{user},{user},system:masters\n");
-            loopback::write_kubeconfig(&self.file(kubeconfig), cluster.clone(), json!({ "token": token }));
+            loopback::write_kubeconfig(&self.file(kubeconfig), self.cluster(), json!({ "token": token }));
         }
         for (name, content) in [("tokens.csv", tokens), ("audit-policy.json", audit::policy(ADMIN).to_string())] {
             fs::write(self.file(name), content).expect("the scratch folder is writable");

@@ -142,6 +142,37 @@ impl Server {
         self.plane.start_api_server().await;
     }
 
+    /// Restarts the cluster, and keeps a copy of etcd's data.
+    pub async fn back_up(&self) {
+        self.plane.copy_etcd("etcd", "backup").await;
+    }
+
+    /// Restarts the cluster on that copy, so that its versions go backwards.
+    pub async fn restore(&self) {
+        self.plane.copy_etcd("backup", "etcd").await;
+    }
+
+    /// Applies what `manifests` printed, and gives a kubeconfig that has only the rights of its ServiceAccount.
+    pub async fn install(&self, manifests: &str) -> PathBuf {
+        let objects: Vec<serde_json::Value> = serde_saphyr::from_multiple(manifests).expect("manifests are YAML");
+        let field = |name: &str| objects[0]["metadata"][name].as_str().expect("the account comes first");
+        let (name, namespace) = (field("name"), field("namespace"));
+        let path = self.plane.file(&format!("{namespace}.{name}"));
+        fs::write(&path, manifests).expect("the scratch folder is writable");
+        // A Role's namespace may be one that the test has yet to make.
+        for namespace in objects.iter().flat_map(|object| object["metadata"]["namespace"].as_str()) {
+            let metadata = ObjectMeta { name: Some(namespace.into()), ..ObjectMeta::default() };
+            Api::all(self.client())
+                .create(&PostParams::default(), &Namespace { metadata, ..Namespace::default() })
+                .await
+                .ok();
+        }
+        self.kubectl(&["apply", "--server-side", "--validate=strict", "-f", &path.to_string_lossy()]).await;
+        let token = self.kubectl(&["create", "token", name, "-n", namespace]).await;
+        loopback::write_kubeconfig(&path, self.plane.cluster(), serde_json::json!({"token": token.trim()}));
+        path
+    }
+
     /// Every write that the server accepted through [`kubeconfig`](Self::kubeconfig), oldest first. A write can be
     /// logged a moment after its answer was sent.
     pub fn accepted_writes(&self) -> Vec<AuditedWrite> {

@@ -46,7 +46,8 @@ async fn a_cluster_joins_and_leaves_a_hundred_times() {
         join_and_leave(&stage, &far, &engine).await;
     }
     eventually("every file and thread is given back", async || {
-        Ok(ensure!(count("/proc/self/fd") <= files && count("/proc/self/task") <= threads))
+        ensure!(count("/proc/self/fd") <= files && count("/proc/self/task") <= threads);
+        Ok(())
     })
     .await;
     let grown = resident_bytes().saturating_sub(memory);
@@ -69,12 +70,19 @@ async fn no_task_keeps_the_client_of_a_cluster_that_has_left() {
         engine.join("east", kube::Client::new(service, "default")).await.unwrap();
         // The others leave in the middle of their sync.
         if round % 10 == 0 {
-            eventually("it is watched", async || Ok(ensure!(engine.status().caches.iter().all(|it| it.watching))))
-                .await;
+            eventually("it is watched", async || {
+                ensure!(engine.status().caches.iter().all(|it| it.watching));
+                Ok(())
+            })
+            .await;
         }
         engine.leave("east").await.unwrap();
     }
-    eventually("no client is left", async || Ok(ensure!(std::sync::Arc::strong_count(&token) == 1))).await;
+    eventually("no client is left", async || {
+        ensure!(std::sync::Arc::strong_count(&token) == 1);
+        Ok(())
+    })
+    .await;
     assert_eq!(engine.status().caches.len(), 2);
     engine.shutdown().await;
 }
@@ -82,10 +90,15 @@ async fn no_task_keeps_the_client_of_a_cluster_that_has_left() {
 async fn join_and_leave(stage: &Stage, far: &Far, engine: &Engine) {
     put_secret(stage, "east", secret_of(&far.kubeconfig)).await;
     let has_timer = || engine.status().controllers[0].next_due.is_some();
-    eventually("its object has been run", async || Ok(ensure!(has_timer()))).await;
+    eventually("its object has been run", async || {
+        ensure!(has_timer());
+        Ok(())
+    })
+    .await;
     stage.api::<Secret>().delete("east", &Default::default()).await.unwrap();
     eventually("its work, caches and sockets are gone", async || {
-        Ok(ensure!(!has_timer() && engine.status().caches.len() == 1 && far.open_connections() == 0))
+        ensure!(!has_timer() && engine.status().caches.len() == 1 && far.open_connections() == 0);
+        Ok(())
     })
     .await;
 }

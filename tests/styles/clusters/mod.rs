@@ -58,7 +58,8 @@ pub(crate) fn secret_of(kubeconfig: &str) -> Value {
 async fn until_value(maps: &Api<ConfigMap>, name: &str, wanted: Option<&str>) {
     eventually(&format!("{name} has the value {wanted:?}"), async || {
         let found = maps.get_opt(name).await?;
-        Ok(ensure!(found.as_ref().map(value) == wanted, "{found:?}"))
+        ensure!(found.as_ref().map(value) == wanted, "{found:?}");
+        Ok(())
     })
     .await;
 }
@@ -102,7 +103,8 @@ async fn a_cluster_follows_its_secret(stage: Stage, far: Far) {
     let connections = far.connections_so_far();
     put_secret(&stage, "east", secret_of(&far.kubeconfig)).await;
     eventually("it has reconnected", async || {
-        Ok(ensure!(far.connections_so_far() > connections && engine.status().clusters[0].problem.is_none()))
+        ensure!(far.connections_so_far() > connections && engine.status().clusters[0].problem.is_none());
+        Ok(())
     })
     .await;
     stage.put("a", json!({"data": {"v": "3"}})).await;
@@ -113,13 +115,20 @@ async fn a_cluster_follows_its_secret(stage: Stage, far: Far) {
     let version = far.maps().get("a").await.unwrap().resource_version();
     let (writes, engine) = (stage.writes(), stage.start(app()).await);
     let copies = engine.handle::<ConfigMap>().cluster("east");
-    eventually("east is synced", async || Ok(ensure!(copies.list().is_ok()))).await;
+    eventually("east is synced", async || {
+        ensure!(copies.list().is_ok());
+        Ok(())
+    })
+    .await;
     idle(&engine).await;
     assert_eq!((stage.writes(), far.maps().get("a").await.unwrap().resource_version()), (writes, version));
 
     stage.api::<Secret>().delete("east", &Default::default()).await.unwrap();
-    eventually("it has left", async || Ok(ensure!(engine.status().clusters.is_empty() && far.open_connections() == 0)))
-        .await;
+    eventually("it has left", async || {
+        ensure!(engine.status().clusters.is_empty() && far.open_connections() == 0);
+        Ok(())
+    })
+    .await;
     assert!(copies.list().unwrap_err().to_string().contains("no cluster of that name"));
     idle(&engine).await;
     engine.shutdown().await;
@@ -139,7 +148,11 @@ async fn a_finalizer_waits_for_every_registered_cluster_after_a_restart(stage: S
     put_secret(&stage, "east", secret_of(with_command)).await;
     let engine = stage.start_with(mirror(&far.namespace), decklog::Options::new().namespace(&stage.namespace)).await;
     assert!(problem_of(&engine, "east").await.contains("sets `exec`"));
-    eventually("the cleanup has failed", async || Ok(ensure!(engine.status().controllers[0].delayed == 1))).await;
+    eventually("the cleanup has failed", async || {
+        ensure!(engine.status().controllers[0].delayed == 1);
+        Ok(())
+    })
+    .await;
     assert!(stage.get("a").await.is_some());
 
     put_secret(&stage, "east", secret_of(&far.kubeconfig)).await;
@@ -177,8 +190,11 @@ async fn every_style_runs_in_each_cluster_and_none_holds_up_another(stage: Stage
     far.cut(true);
     let east = engine.context().cluster("east");
     let is_unreachable = || matches!(east.availability::<ConfigMap>(), Ok(Availability::Unreachable(_)));
-    eventually("east is unreachable", async || Ok(ensure!(is_unreachable() && east.list::<ConfigMap>().is_err())))
-        .await;
+    eventually("east is unreachable", async || {
+        ensure!(is_unreachable() && east.list::<ConfigMap>().is_err());
+        Ok(())
+    })
+    .await;
     assert!(engine.status().caches.iter().any(|cache| &*cache.cluster == "east" && cache.problem.is_some()));
     far.maps().delete("a", &Default::default()).await.unwrap();
     stage.put("a", json!({})).await;
@@ -188,7 +204,11 @@ async fn every_style_runs_in_each_cluster_and_none_holds_up_another(stage: Stage
     seen.wait_for("deleted a@east").await;
     idle(&engine).await;
     stage.api::<Secret>().delete("east", &Default::default()).await.unwrap();
-    eventually("east has left", async || Ok(ensure!(engine.context().clusters() == ["keyless"]))).await;
+    eventually("east has left", async || {
+        ensure!(engine.context().clusters() == ["keyless"]);
+        Ok(())
+    })
+    .await;
     idle(&engine).await;
     engine.shutdown().await;
     let counts = ["created a@east", "cleanup a@east", "deleted stays@east", "deleted a@"].map(|line| seen.count(line));

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::{
     ControllerStatus,
     backoff::{Backoff, jittered},
-    host::later,
+    host::{between, later},
 };
 
 /// A run lists this many triggers, and counts the rest.
@@ -30,6 +30,8 @@ pub(super) struct Job {
     pub(super) delivery: Option<Delivery>,
     /// Live reads that must succeed first, because the last run does not know whether its writes happened.
     pub(super) doubts: Vec<Request>,
+    pub(super) waited: Duration,
+    pub(super) began: Timestamp,
 }
 
 /// How a turn went.
@@ -51,6 +53,7 @@ pub(super) struct Queue {
     lines: [VecDeque<(u64, Key)>; 2],
     /// Keys that wait only for their first run. After a start that is every object, so they get no slot until then.
     unstarted: BTreeSet<Key>,
+    unstarted_since: Timestamp,
     timers: BTreeSet<(Timestamp, Key)>,
     tickets: u64,
     turns: u64,
@@ -78,6 +81,8 @@ enum Place {
 #[derive(Default)]
 struct Slot {
     place: Place,
+    /// When it got in line, or its turn began.
+    since: Timestamp,
     triggers: Vec<Trigger>,
     deliveries: VecDeque<Delivery>,
     doubts: Vec<Request>,
@@ -116,6 +121,9 @@ impl Slot {
 impl Queue {
     pub(super) fn trigger(&mut self, key: &Key, trigger: Trigger, now: Timestamp) {
         if trigger == Trigger::Start && !self.slots.contains_key(key) {
+            if self.unstarted.is_empty() {
+                self.unstarted_since = now;
+            }
             self.unstarted.insert(key.clone());
         } else {
             self.edit(key, now, |slot| slot.add(trigger));
@@ -143,7 +151,12 @@ impl Queue {
         self.edit(key, now, |slot| {
             slot.schedule =
                 Schedule { enqueued_at: earliest(slot.schedule.enqueued_at, schedule.enqueued_at), ..*schedule };
-            slot.deliveries.extend(deletions.iter().cloned().map(Delivery::Deleted));
+            // Those from an earlier term are still in line.
+            let is_queued = |uid: &str| {
+                slot.deliveries.iter().any(|it| matches!(it, Delivery::Deleted(queued) if queued.last.uid() == uid))
+            };
+            let missing: Vec<_> = deletions.iter().filter(|owed| !is_queued(owed.last.uid())).cloned().collect();
+            slot.deliveries.extend(missing.into_iter().map(Delivery::Deleted));
             if schedule.failures > 0 || !deletions.is_empty() {
                 slot.add(Trigger::Pending);
             }
@@ -171,30 +184,33 @@ impl Queue {
     }
 
     /// The next key to run. It gets no other turn until [`Self::finish`].
-    pub(super) fn take(&mut self) -> Option<Job> {
+    pub(super) fn take(&mut self, now: Timestamp) -> Option<Job> {
         self.turns += 1;
         let order = if self.turns.is_multiple_of(BACKLOG_TURN) {
             [Line::Backlog, Line::Fresh]
         } else {
             [Line::Fresh, Line::Backlog]
         };
-        order.into_iter().find_map(|line| self.take_from(line))
+        order.into_iter().find_map(|line| self.take_from(line, now))
     }
 
-    fn take_from(&mut self, line: Line) -> Option<Job> {
+    fn take_from(&mut self, line: Line, now: Timestamp) -> Option<Job> {
         while let Some((ticket, key)) = self.lines[line as usize].pop_front() {
             let Some(slot) = self.slots.get_mut(&key) else { continue };
             if matches!(slot.place, Place::Waiting(_, current) if current == ticket) {
                 slot.place = Place::Running { is_obsolete: false };
                 (self.waiting, self.running) = (self.waiting - 1, self.running + 1);
                 let (triggers, doubts) = (std::mem::take(&mut slot.triggers), std::mem::take(&mut slot.doubts));
-                return Some(Job { key, triggers, delivery: slot.deliveries.pop_front(), doubts });
+                let waited = between(std::mem::replace(&mut slot.since, now), now);
+                return Some(Job { key, triggers, delivery: slot.deliveries.pop_front(), doubts, waited, began: now });
             }
         }
         let key = (line == Line::Backlog).then(|| self.unstarted.pop_first())??;
-        self.slots.entry(key.clone()).or_default().place = Place::Running { is_obsolete: false };
+        let slot = self.slots.entry(key.clone()).or_default();
+        (slot.place, slot.since) = (Place::Running { is_obsolete: false }, now);
         self.running += 1;
-        Some(Job { key, triggers: vec![Trigger::Start], delivery: None, doubts: Vec::new() })
+        let waited = between(self.unstarted_since, now);
+        Some(Job { key, triggers: vec![Trigger::Start], delivery: None, doubts: Vec::new(), waited, began: now })
     }
 
     /// Ends a turn. `job` holds what is still to be done: triggers, an event and doubts.
@@ -250,15 +266,21 @@ impl Queue {
 
     pub(super) fn describe(&self, status: &mut ControllerStatus) {
         status.waiting += self.waiting();
+        status.backlog += self.unstarted.len();
         status.next_due = earliest(status.next_due, self.next_due());
         for (key, slot) in &self.slots {
             match slot.place {
-                Place::Running { .. } => status.running.push(key.clone()),
+                Place::Running { .. } => {
+                    status.running.push(key.clone());
+                    status.running_since.push(slot.since);
+                }
+                Place::Waiting(Line::Backlog, _) => status.backlog += 1,
                 Place::Idle if slot.schedule.failures > 0 || !slot.triggers.is_empty() => status.delayed += 1,
                 _ => {}
             }
         }
         status.running.sort();
+        status.running_since.sort();
     }
 
     /// Changes a key's slot, and then puts the key where it now belongs: in a line, on a timer, or nowhere.
@@ -277,7 +299,8 @@ impl Queue {
             if is_new_in_line || matches!(slot.place, Place::Waiting(current, _) if line < current) {
                 self.waiting += usize::from(is_new_in_line);
                 self.tickets += 1;
-                slot.place = Place::Waiting(line, self.tickets);
+                (slot.place, slot.since) =
+                    (Place::Waiting(line, self.tickets), if is_new_in_line { now } else { slot.since });
                 self.lines[line as usize].push_back((self.tickets, key.clone()));
             }
             timer = earliest(slot.not_before, earliest(slot.schedule.requeue_at, slot.schedule.enqueued_at));

@@ -20,7 +20,7 @@ fn finish(queue: &mut Queue, job: Job, outcome: Outcome, now: i64) -> Schedule {
 
 fn run(queue: &mut Queue, outcome: Outcome, now: i64) -> Schedule {
     queue.advance(at(now));
-    let job = queue.take().unwrap();
+    let job = queue.take(at(0)).unwrap();
     finish(queue, job, outcome, now)
 }
 
@@ -32,21 +32,21 @@ fn failed() -> Outcome {
 fn triggers_during_a_run_make_exactly_one_more() {
     let mut queue = Queue::default();
     queue.trigger(&key("a"), event(1), at(0));
-    let job = queue.take().unwrap();
+    let job = queue.take(at(0)).unwrap();
     (2..5).for_each(|position| queue.trigger(&key("a"), event(position), at(0)));
-    assert!(queue.take().is_none());
+    assert!(queue.take(at(0)).is_none());
     finish(&mut queue, job, Outcome::Done, 0);
-    let job = queue.take().unwrap();
+    let job = queue.take(at(0)).unwrap();
     assert_eq!(job.triggers, [event(2), event(3), event(4)]);
     finish(&mut queue, job, Outcome::Done, 0);
-    assert!(queue.take().is_none() && queue.slots.is_empty());
+    assert!(queue.take(at(0)).is_none() && queue.slots.is_empty());
 }
 
 #[test]
 fn triggers_past_the_limit_are_counted() {
     let mut queue = Queue::default();
     (0..MAX_TRIGGERS as u64 + 10).for_each(|position| queue.trigger(&key("a"), event(position), at(0)));
-    assert_eq!(queue.take().unwrap().triggers[MAX_TRIGGERS..], [Trigger::More(10)]);
+    assert_eq!(queue.take(at(0)).unwrap().triggers[MAX_TRIGGERS..], [Trigger::More(10)]);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn fresh_work_overtakes_the_backlog_without_starving_it() {
     ["a", "b"].iter().for_each(|name| queue.trigger(&key(name), Trigger::Start, at(0)));
     queue.trigger(&key("b"), event(1), at(0));
     (0..40).for_each(|n| queue.trigger(&key(&n.to_string()), event(2), at(0)));
-    let order: Vec<_> = std::iter::from_fn(|| queue.take()).map(|job| job.key).collect();
+    let order: Vec<_> = std::iter::from_fn(|| queue.take(at(0))).map(|job| job.key).collect();
     assert_eq!((order.len(), &order[0], &order[BACKLOG_TURN as usize - 1]), (42, &key("b"), &key("a")));
 }
 
@@ -65,7 +65,7 @@ fn failures_back_off_until_one_run_succeeds() {
     queue.trigger(&key("a"), event(1), at(0));
     assert_eq!(run(&mut queue, failed(), 0).requeue_at, Some(at(5)));
     queue.advance(at(4));
-    assert!(queue.take().is_none());
+    assert!(queue.take(at(0)).is_none());
     assert_eq!(run(&mut queue, failed(), 5), Schedule { failures: 2, requeue_at: Some(at(15)), enqueued_at: None });
     assert_eq!(run(&mut queue, Outcome::Terminal(String::new()), 15), Schedule::default());
 }
@@ -96,7 +96,7 @@ fn the_run_after_a_restart_keeps_the_requeue_and_the_failure_count() {
 fn a_successor_does_not_inherit_a_failure() {
     let mut queue = Queue::default();
     queue.trigger(&key("a"), event(1), at(0));
-    let job = queue.take().unwrap();
+    let job = queue.take(at(0)).unwrap();
     queue.forget(&key("a"), at(0));
     assert_eq!(finish(&mut queue, job, failed(), 0), Schedule::default());
 }
@@ -105,10 +105,10 @@ fn a_successor_does_not_inherit_a_failure() {
 fn a_held_key_keeps_its_triggers() {
     let mut queue = Queue::default();
     queue.trigger(&key("a"), event(1), at(0));
-    let job = Job { triggers: Vec::new(), ..queue.take().unwrap() };
+    let job = Job { triggers: Vec::new(), ..queue.take(at(0)).unwrap() };
     queue.finish(job, &Report { not_before: Some(at(50)), ..Report::default() }, at(0));
     queue.trigger(&key("a"), event(2), at(1));
-    assert!(queue.take().is_none());
+    assert!(queue.take(at(0)).is_none());
     queue.advance(at(50));
-    assert_eq!(queue.take().unwrap().triggers, [event(2)]);
+    assert_eq!(queue.take(at(0)).unwrap().triggers, [event(2)]);
 }

@@ -39,6 +39,8 @@ impl<'a> Description<'a> {
         match &self.entry.record {
             Record::Started(start) => ("started", format!("{} {}", start.app, start.version).trim_end().into()),
             Record::Stopped => ("stopped", String::new()),
+            Record::Elected(identity) => ("elected", format!("as {identity}")),
+            Record::Standby(reason) => ("standby", reason.clone()),
             Record::Gap(reason) => ("gap", reason.clone()),
             Record::Checkpoint => ("checkpoint", String::new()),
             Record::Omitted | Record::Trimmed(_) => ("omitted", "records that the export left out".into()),
@@ -139,6 +141,8 @@ fn step_summary(step: &Step) -> (&'static str, String) {
         Step::Found(keys) => ("found", format!("{keys:?}")),
         Step::Clock(time) => ("clock", time.to_string()),
         Step::Availability { kind, cluster, found } => ("checked", format!("{kind} in {cluster:?}: {found}")),
+        Step::Event { series: Some(series), .. } => ("event", format!("number {} of its series", series.count)),
+        Step::Event { series: None, .. } => ("event", "held back as a repeat, or by the rate limit".into()),
         Step::Random(number) => ("random", number.to_string()),
         Step::Call(call @ Call::Request(_)) => ("request", call.to_string()),
         Step::Call(Call::Effect { name, .. }) => ("effect", name.clone()),

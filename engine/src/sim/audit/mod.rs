@@ -32,6 +32,8 @@ pub(super) struct Audit {
     secrets: Vec<String>,
     /// The caches that have been synced since the last start.
     synced: BTreeSet<CacheId>,
+    /// Zero without leader election, and never on a standby.
+    elected_at: Position,
     open: BTreeMap<RunId, Slot>,
     /// The writes that await their answers.
     sent: BTreeMap<Position, Request>,
@@ -71,9 +73,11 @@ impl Audit {
         seen.map_err(|problem| Problem { detail: format!("at #{}: {}", entry.position, problem.detail), ..problem })
     }
 
-    fn follow(&mut self, Entry { position, time, record }: &Entry, state: &State) -> Verdict {
+    fn follow(&mut self, Entry { position, time, record, .. }: &Entry, state: &State) -> Verdict {
         match record {
-            Record::Started(_) => (self.synced, self.open) = Default::default(),
+            Record::Started(_) => (self.synced, self.open, self.elected_at) = Default::default(),
+            Record::Standby(_) => self.elected_at = Position::MAX,
+            Record::Elected(_) => self.elected_at = *position,
             Record::Gap(reason) => return Err(Problem::new(WHOLE, reason)),
             Record::Synced { cache, .. } => drop(self.synced.insert(*cache)),
             Record::Left(cluster) => {
@@ -117,7 +121,8 @@ impl Audit {
             format!("{controller} is still running {key}")
         })?;
         self.read(kind, key, state)?;
-        let is_synced = caches(state, kind, key).any(|cache| self.synced.contains(&cache.id()));
+        let is_synced = caches(state, kind, key)
+            .any(|cache| self.synced.contains(&cache.id()) && cache.is_confirmed_since(self.elected_at));
         require(is_synced, CONFIRMED, || format!("{controller} runs {key} before any list of {kind}"))?;
 
         if let Some(Delivery::Deleted(deletion)) = delivery {
@@ -228,20 +233,7 @@ impl Audit {
         if self.secrets.is_empty() {
             return Ok(());
         }
-        let objects = match record {
-            Record::Changed { object, .. }
-            | Record::Removed { object, .. }
-            | Record::Overlaid { overlay: Overlay::Present(object), .. } => vec![object],
-            Record::Owed { deletion, .. } => vec![&deletion.last],
-            Record::RunStarted(start) => match &start.delivery {
-                Some(Delivery::Created(object)) => vec![object],
-                Some(Delivery::Updated { old, new }) => vec![old, new],
-                Some(Delivery::Deleted(deletion)) => vec![&deletion.last],
-                Some(Delivery::Generic(_)) | None => Vec::new(),
-            },
-            _ => Vec::new(),
-        };
-        let contents = objects.into_iter().map(|object| String::from_utf8_lossy(&object.json()).into_owned());
+        let contents = record.objects().map(|object| String::from_utf8_lossy(&object.json()).into_owned());
         let mut texts = contents.chain([format!("{record:?}")]);
         let is_clean = texts.all(|text| self.secrets.iter().all(|secret| !text.contains(secret)));
         require(is_clean, WITHHELD, || "the record holds a secret".into())

@@ -57,6 +57,9 @@ fn audit(tamper: impl FnOnce(&mut Vec<Entry>)) -> Option<String> {
         audit.see(entry, &state)
     });
     let cache = crate::CacheStatus {
+        syncs: 1,
+        events: 0,
+        failures: 0,
         cluster: LOCAL.into(),
         scope: String::new(),
         synced: true,
@@ -81,7 +84,7 @@ fn after_restart(name: &'static str, schedule: Schedule) -> impl FnOnce(&mut Vec
     move |entries| {
         let index = entries.iter().rposition(|entry| matches!(entry.record, Record::Started(_))).unwrap();
         let record = Record::Scheduled { controller: "maps".into(), key: Key::new("default", name), schedule };
-        entries.insert(index + 1, Entry { record, ..entries[index] });
+        entries.insert(index + 1, Entry::new(entries[index].position, entries[index].time, record));
     }
 }
 

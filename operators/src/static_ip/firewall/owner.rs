@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use decklog::{Action, Controller, Key, Result, Watch};
+use decklog::{Access, Action, Controller, Key, Result, Watch};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde_json::json;
@@ -26,10 +26,11 @@ pub(crate) fn controller(flags: &Arc<Flags>) -> Controller<Node> {
     let rules = Watch::<FirewallRule>::new().index(BY_NODE, nodes_of);
     let flags = flags.clone();
     Controller::on("static-ip-security-group", Watch::<Node>::new().follows_selector(false))
+        .own_access(Access::Read)
         .when(node::changed())
         .watch(rules.when(changed()).triggers(move |rule, _| Ok(keys(rule))))
         .watch(watch_addresses())
-        .writes::<FirewallRule>()
+        .access(decklog::kind_of::<FirewallRule>(), Access::Update)
         .reconcile(move |node, cx| reconcile(node, Run::new(cx, &flags)))
 }
 

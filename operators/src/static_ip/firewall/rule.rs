@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use decklog::{Action, Caches, Controller, Key, Predicate, Result, Watch};
+use decklog::{Access, Action, Caches, Controller, Key, Predicate, Result, Watch};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde_json::json;
@@ -28,6 +28,7 @@ pub(crate) fn controller(flags: &Arc<Flags>) -> Controller<FirewallRule> {
     };
     let (flags, for_cleanup) = (flags.clone(), flags.clone());
     Controller::on("static-ip-firewall-rule", rules)
+        .own_access(Access::Update)
         .when(changed())
         .watch(nodes.triggers(|node, caches| filed_under(caches, BY_NODE, &node.name_any())))
         .watch(watch_addresses().triggers(following))

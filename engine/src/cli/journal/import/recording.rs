@@ -169,7 +169,7 @@ impl Recording {
     }
 
     fn append(&mut self, record: Record) -> io::Result<()> {
-        self.unwritten.push(self.state.append(Entry { position: self.state.position() + 1, time: self.time, record }));
+        self.unwritten.push(self.state.append(Entry::new(self.state.position() + 1, self.time, record)));
         if self.unwritten.len() >= BATCH_ENTRIES { self.flush() } else { Ok(()) }
     }
 
