@@ -3,62 +3,96 @@
 use std::{
     env, fs,
     io::{BufRead, BufReader, Write},
+    path::Path,
     process::{Child, Command, Stdio},
     sync::mpsc::{self, Receiver},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::{contenders::Contender, feed::Feed, tally::Work};
+use crate::{
+    contenders::Job,
+    tally::{Starts, Work},
+};
 
 /// How long a contender may take over one step of a case.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
 /// Linux reports CPU time in these, whatever the kernel's own tick.
 const TICK: Duration = Duration::from_millis(10);
+/// Longer than the journal waits before it syncs.
+const QUIET: Duration = Duration::from_millis(300);
 
 /// Killed on drop.
 pub(crate) struct Process {
     child: Child,
     answers: Receiver<String>,
     expected_runs: u64,
-    state_dir: TempDir,
+    began: Instant,
+    job: Job,
+    state_dir: Option<TempDir>,
 }
 
 impl Process {
-    pub(crate) fn start(contender: &Contender, feed: &Feed, filtered: bool) -> Result<Self> {
+    /// Starts a contender with an empty state directory.
+    pub(crate) fn start(job: Job) -> Result<Self> {
         let state_dir = tempfile::tempdir()?;
-        let mut child = Command::new(env::current_exe()?)
-            .args(["contend", contender.name, feed.url()])
-            .arg(state_dir.path())
-            .args(filtered.then_some("--filtered"))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
+        Self::spawn(Job { state_dir: state_dir.path().into(), ..job }, Some(state_dir))
+    }
+
+    fn spawn(job: Job, state_dir: Option<TempDir>) -> Result<Self> {
+        let (began, mut command) = (Instant::now(), Command::new(env::current_exe()?.with_file_name("contender")));
+        command.arg(serde_json::to_string(&job)?);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let output = BufReader::new(child.stdout.take().expect("stdout is piped"));
         let (sender, answers) = mpsc::channel();
         thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Ok(Self { child, answers, expected_runs: 0, state_dir })
+        Ok(Self { child, answers, expected_runs: 0, began, job, state_dir })
+    }
+
+    /// Has it shut down cleanly.
+    pub(crate) fn stop(&mut self) -> Result<()> {
+        ensure!(self.child.wait()?.success(), "the contender failed");
+        Ok(())
+    }
+
+    /// Starts a stopped contender again, on the state that it left.
+    pub(crate) fn again(mut self) -> Result<Self> {
+        Self::spawn(self.job.clone(), self.state_dir.take())
+    }
+
+    pub(crate) fn age(&self) -> Duration {
+        self.began.elapsed()
     }
 
     /// Waits for exactly `more` further runs, and returns the tally of all runs so far.
     pub(crate) fn expect_runs(&mut self, more: usize) -> Result<Work> {
+        let (work, _) = self.await_runs(more)?;
+        ensure!(
+            work.runs == self.expected_runs,
+            "the contender made {} runs where {} were due",
+            work.runs,
+            self.expected_runs
+        );
+        Ok(work)
+    }
+
+    /// Waits for at least `more` further runs.
+    pub(crate) fn await_runs(&mut self, more: usize) -> Result<(Work, Starts)> {
         self.expected_runs += more as u64;
         let expected = self.expected_runs;
         writeln!(self.child.stdin.as_ref().expect("stdin is piped"), "{expected}").context("the contender ended")?;
         let answer = self.answers.recv_timeout(PATIENCE).with_context(|| format!("run {expected} never came"))?;
-        let work: Work = serde_json::from_str(&answer).with_context(|| format!("the contender printed {answer:?}"))?;
-        ensure!(work.runs == expected, "the contender made {} runs where {expected} were due", work.runs);
-        Ok(work)
+        serde_json::from_str(&answer).with_context(|| format!("the contender printed {answer:?}"))
     }
 
-    /// Waits for a second in which the process is idle, so that work which it put off is counted too.
+    /// Waits until the process is idle, so that work which it put off is counted too.
     pub(crate) fn settle(&mut self) -> Result<Work> {
-        for _ in 0..PATIENCE.as_secs() {
+        for _ in 0..PATIENCE.as_millis() / QUIET.as_millis() {
             let before = self.cpu_time()?;
-            thread::sleep(Duration::from_secs(1));
+            thread::sleep(QUIET);
             if self.cpu_time()? - before <= TICK {
                 return self.expect_runs(0);
             }
@@ -68,6 +102,11 @@ impl Process {
 
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
         cpu_time(&self.child.id().to_string())
+    }
+
+    /// At least one tick, so that a rate stays finite on an input that is too small to time.
+    pub(crate) fn cpu_seconds_since(&self, before: Duration) -> Result<f64> {
+        Ok((self.cpu_time()? - before).max(TICK).as_secs_f64())
     }
 
     pub(crate) fn resident_mib(&self) -> Result<f64> {
@@ -83,12 +122,36 @@ impl Process {
         fs::write(self.path("clear_refs"), "5").context("cannot reset the contender's peak memory")
     }
 
-    pub(crate) fn state_dir(&self) -> &std::path::Path {
-        self.state_dir.path()
+    pub(crate) fn state_dir(&self) -> &Path {
+        &self.job.state_dir
     }
 
     fn path(&self, file: &str) -> String {
         format!("/proc/{}/{file}", self.child.id())
+    }
+}
+
+/// `cargo run` builds only the binary that it runs.
+pub(crate) fn build_contender() -> Result<()> {
+    let Some(cargo) = env::var_os("CARGO") else { return Ok(()) };
+    let mut build = Command::new(cargo);
+    build.args(["build", "--quiet", "--package", env!("CARGO_PKG_NAME"), "--bin", "contender"]);
+    // These describe this package, and would make build scripts that read them run again.
+    env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        .for_each(|(name, _)| _ = build.env_remove(name));
+    ensure!(
+        build.args((!cfg!(debug_assertions)).then_some("--release")).status()?.success(),
+        "cannot build the contender"
+    );
+    Ok(())
+}
+
+/// The length of the files in a folder and below.
+pub(crate) fn bytes_in(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| bytes_in(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.len()),
     }
 }
 

@@ -2,13 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    cases::{Better, Metric},
-    contenders::Side,
-};
+use crate::contenders::Side;
 
+#[derive(Clone)]
 pub(crate) struct Row {
-    metric: &'static Metric,
+    name: String,
+    unit: &'static str,
+    is_higher_better: bool,
+    /// How many times better than the peer Decklog should be.
+    target: f64,
     values: Vec<(Side, f64)>,
 }
 
@@ -20,8 +22,23 @@ struct Summary {
 }
 
 impl Row {
-    pub(crate) fn new(metric: &'static Metric) -> Self {
-        Self { metric, values: Vec::new() }
+    /// A figure of which more is better.
+    pub(crate) fn rate(name: impl Into<String>, unit: &'static str, target: f64) -> Self {
+        Self { name: name.into(), unit, is_higher_better: true, target, values: Vec::new() }
+    }
+
+    /// A figure of which less is better.
+    pub(crate) fn cost(name: impl Into<String>, unit: &'static str, target: f64) -> Self {
+        Self { is_higher_better: false, ..Self::rate(name, unit, target) }
+    }
+
+    /// A cost that no peer has, set against a budget.
+    pub(crate) fn budget(name: &str, unit: &'static str, budget: f64) -> Self {
+        Self { values: vec![(Side::Peer, budget)], ..Self::cost(format!("{name} (peer: the budget)"), unit, 1.0) }
+    }
+
+    pub(crate) fn renamed(&self, name: &str, target: f64) -> Self {
+        Self { name: name.into(), target, ..self.clone() }
     }
 
     pub(crate) fn add(&mut self, side: Side, value: f64) {
@@ -31,14 +48,14 @@ impl Row {
     pub(crate) fn to_json(&self) -> Value {
         let (ours, peer) = (self.summary(Side::Ours), self.summary(Side::Peer));
         json!({
-            "case": self.metric.name,
-            "unit": self.metric.unit,
+            "case": self.name,
+            "unit": self.unit,
             "ours": ours.map(|it| it.median),
             "ours_spread": ours.map(|it| it.spread),
             "peer": peer.map(|it| it.median),
             "peer_spread": peer.map(|it| it.spread),
             "ratio": self.ratio(),
-            "target": self.metric.target,
+            "target": self.target,
             "met": self.met(),
         })
     }
@@ -54,25 +71,27 @@ impl Row {
     /// How many times better than the peer Decklog is.
     fn ratio(&self) -> Option<f64> {
         let (ours, peer) = (self.summary(Side::Ours)?.median, self.summary(Side::Peer)?.median);
-        Some(match self.metric.better {
-            Better::Higher => ours / peer,
-            Better::Lower => peer / ours,
-        })
+        Some(if self.is_higher_better { ours / peer } else { peer / ours })
     }
 
     fn met(&self) -> bool {
-        self.ratio().is_some_and(|ratio| ratio >= self.metric.target)
+        self.ratio().is_some_and(|ratio| ratio >= self.target)
     }
 
     fn cells(&self) -> [String; 7] {
-        let figure = |side| self.summary(side).map(|it| format!("{:.0} ±{:.0}%", it.median, it.spread * 100.0));
+        let figure = |side| {
+            self.summary(side).map(|it| {
+                let decimals = if it.median < 10.0 { 2 } else { usize::from(it.median < 100.0) };
+                format!("{:.decimals$} ±{:.0}%", it.median, it.spread * 100.0)
+            })
+        };
         [
-            self.metric.name.to_owned(),
-            self.metric.unit.to_owned(),
+            self.name.to_owned(),
+            self.unit.to_owned(),
             figure(Side::Ours).unwrap_or_default(),
             figure(Side::Peer).unwrap_or_default(),
             self.ratio().map(|ratio| format!("{ratio:.2}x")).unwrap_or_default(),
-            format!("{}x", self.metric.target),
+            format!("{}x", self.target),
             if self.met() { "yes" } else { "no" }.to_owned(),
         ]
     }
@@ -80,8 +99,7 @@ impl Row {
 
 /// A Markdown table, aligned so that it reads in a terminal too.
 pub(crate) fn table(rows: &[Row]) -> String {
-    let mut lines =
-        vec![["Case", "Unit", "Decklog", "kube-runtime", "Times better", "Target", "Met"].map(String::from)];
+    let mut lines = vec![["Case", "Unit", "Decklog", "Peer", "Times better", "Target", "Met"].map(String::from)];
     lines.extend(rows.iter().map(Row::cells));
     let widths: [usize; 7] =
         std::array::from_fn(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0));
@@ -99,13 +117,12 @@ mod tests {
 
     #[test]
     fn a_ratio_above_one_always_means_that_decklog_is_ahead() {
-        let judge = |metric| {
-            let mut row = Row::new(metric);
+        let judge = |mut row: Row| {
             [30.0, 10.0, 11.0].into_iter().for_each(|value| row.add(Side::Ours, value));
             [40.0, 48.0].into_iter().for_each(|value| row.add(Side::Peer, value));
             (row.ratio(), row.met())
         };
-        assert_eq!(judge(&Metric { name: "", unit: "", better: Better::Lower, target: 4.0 }), (Some(4.0), true));
-        assert_eq!(judge(&Metric { name: "", unit: "", better: Better::Higher, target: 1.0 }), (Some(0.25), false));
+        assert_eq!(judge(Row::cost("", "", 4.0)), (Some(4.0), true));
+        assert_eq!(judge(Row::rate("", "", 1.0)), (Some(0.25), false));
     }
 }

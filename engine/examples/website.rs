@@ -3,18 +3,19 @@
 #[path = "website/scenarios.rs"]
 pub mod scenarios;
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::process::ExitCode;
 
-use decklog::{Action, App, Context, Controller, Error, Result};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
-use kube::CustomResource;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{from_value, json};
+use decklog::prelude::*;
+use k8s::{apps::v1::Deployment, core::v1::Service};
 
 /// A site to serve.
-#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "example.decklog.dev", version = "v1", kind = "Website", namespaced, status = "WebsiteStatus")]
+#[decklog::resource(
+    group = "example.decklog.dev",
+    version = "v1",
+    kind = "Website",
+    namespaced,
+    status = "WebsiteStatus"
+)]
 #[kube(doc = "A site to serve.")]
 pub struct WebsiteSpec {
     /// The name that it answers to, such as `shop.example.com`.
@@ -26,8 +27,7 @@ pub struct WebsiteSpec {
 }
 
 /// How a site is doing.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[decklog::data]
 pub struct WebsiteStatus {
     /// The DNS zone of its host.
     pub zone: String,
@@ -38,7 +38,7 @@ pub struct WebsiteStatus {
 }
 
 /// The operator's flags, which the journal keeps for replay.
-#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[decklog::config]
 pub struct Config {
     /// The DNS zones that sites may be in
     #[arg(long = "zone", value_name = "ZONE", default_value = "example.com")]

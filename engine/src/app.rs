@@ -9,10 +9,12 @@ use serde::Serialize;
 
 use crate::{
     ClusterSecrets, Controller, Engine, Object, Options, Result, Watch,
-    controller::{Declared, Draft, Plan, Shared, WatchDraft},
+    context::{Declared, Shared},
+    controller::{Draft, Plan, WatchDraft},
     decode::{Decoder, Mode},
     kubeconfig,
     services::Services,
+    styles::children_finalizer,
 };
 
 /// Builds again a controller that was added to a running engine, from its name and kind.
@@ -244,7 +246,7 @@ impl App {
         let shared = Arc::new(Shared { start: start.clone(), sensitive, services, decoder: Decoder::new(mode, key) });
         let mut controllers: Vec<Arc<Plan>> = Vec::new();
         for draft in self.controllers {
-            let plan = draft.plan(&shared)?;
+            let plan = draft.plan(&shared, children_finalizer)?;
             if controllers.iter().any(|other| other.spec.name == plan.spec.name) {
                 return Err(StartError::Misuse(format!(
                     "two controllers are named {:?}; give each its own name",
@@ -280,7 +282,9 @@ impl Assembly {
         let (mut rebuilt, id) = (self.rebuilt.lock(), (name.clone(), kind.clone()));
         if !rebuilt.contains_key(&id) {
             let mut drafts = self.added.iter().flat_map(|build| build(name, kind));
-            let plan = drafts.find(|draft| draft.name == *name).and_then(|draft| draft.plan(&self.shared).ok());
+            let plan = drafts
+                .find(|draft| draft.name == *name)
+                .and_then(|draft| draft.plan(&self.shared, children_finalizer).ok());
             rebuilt.extend(plan.map(|plan| (id.clone(), Arc::new(plan))));
         }
         rebuilt.get(&id).or(declared).cloned()

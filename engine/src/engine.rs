@@ -6,8 +6,8 @@ use parking_lot::RwLock;
 
 use crate::{
     Context, Controller, Endpoints, Object,
-    context::Door,
-    controller::{Declared, Shared},
+    context::{Declared, Door, Shared},
+    styles::children_finalizer,
 };
 
 /// A running [`App`](crate::App). When the last clone is dropped, it shuts down in the background.
@@ -70,7 +70,7 @@ impl Engine {
     ///
     /// Replay needs [`App::added_controllers`](crate::App::added_controllers) to build it again.
     pub async fn add<K: Object>(&self, controller: Controller<K>) -> Result<(), StartError> {
-        let plan = Arc::new(controller.draft.plan(&self.shared)?);
+        let plan = Arc::new(controller.draft.plan(&self.shared, children_finalizer)?);
         let added = plan.declared.clone();
         let (spec, handler) = plan.live();
         self.running.add(spec, handler).await?;

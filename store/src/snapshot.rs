@@ -17,6 +17,7 @@ use std::{
 use crate::{
     Entry, Position, State,
     journal::{FORMAT, codec},
+    object::Siblings,
 };
 
 const HEAD: &[u8] = b"head";
@@ -82,14 +83,15 @@ impl Snapshot {
         let head = db.get(HEAD)?.ok_or_else(invalid)?;
         let (mut outline, digest) = head.split_last_chunk().ok_or_else(invalid)?;
         let mut expected = u32::from_le_bytes(*digest) ^ crc32fast::hash(outline) ^ FORMAT;
-        let (mut state, mut end) = (State::default(), None);
+        let (mut state, mut siblings, mut end) = (State::default(), Siblings::default(), None);
         while !outline.is_empty() {
             state.apply(end.insert(codec::decode(&mut outline).ok_or_else(invalid)?));
         }
         // Big-endian positions sort before the head.
         for value in db.range(..HEAD).values() {
             let value = value?;
-            let entry: Entry = codec::decode(&mut &value[..]).ok_or_else(invalid)?;
+            let mut entry: Entry = codec::decode(&mut &value[..]).ok_or_else(invalid)?;
+            siblings.join(&mut entry.record);
             let checksum = crc32fast::hash(&value);
             expected ^= checksum;
             self.stored.insert(entry.position, checksum);
@@ -142,6 +144,11 @@ impl Snapshot {
         self.known = true;
         Ok(result)
     }
+}
+
+/// The length of a snapshot's files.
+pub(crate) fn bytes(folder: &Path) -> u64 {
+    paths_under(folder).iter().flat_map(|path| path.metadata()).map(|file| file.len()).sum()
 }
 
 /// sled writes on, and keeps its lock, for a few milliseconds after it is dropped.

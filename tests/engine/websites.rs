@@ -29,7 +29,7 @@ pub(crate) async fn converged(scene: &Scene<'_>) {
         for site in scene.list::<Website>().await {
             let name = &site.metadata.name;
             let deployment = deployments.iter().find(|deployment| deployment.metadata.name == *name);
-            let replicas = deployment.and_then(|deployment| deployment.spec.as_ref()?.replicas);
+            let replicas = deployment.and_then(|deployment| deployment.spec.replicas);
             ensure!(replicas == Some(site.spec.replicas), "{name:?} has {replicas:?} replicas");
             ensure!(services.iter().any(|service| service.metadata.name == *name), "{name:?} has no Service");
             let status =

@@ -16,6 +16,8 @@ mod loopback;
 mod manual;
 mod proxy;
 mod server;
+#[path = "../../engine/examples/service.rs"]
+pub mod service;
 mod share;
 mod skip;
 #[path = "../../engine/examples/website.rs"]

@@ -156,8 +156,13 @@ impl Connection {
         self.read_whole(self.begin(http, &body).await?).await
     }
 
-    /// Starts a list or a watch of a scope, and gives the body of a successful response.
-    pub(super) async fn open(&self, scope: &Scope, parameters: &[(&str, &str)]) -> Result<Body, ApiError> {
+    /// Starts a list or a watch of a scope, and gives a successful response. Metadata may have a preferred encoding.
+    pub(super) async fn open(
+        &self,
+        scope: &Scope,
+        encoding: Option<&str>,
+        parameters: &[(&str, &str)],
+    ) -> Result<http::Response<Body>, ApiError> {
         let key = Key::new(scope.namespace.as_deref().unwrap_or_default(), "");
         let (labels, fields) = (scope.labels.to_string(), scope.fields.to_string());
         let selectors = [("labelSelector", labels.as_str()), ("fieldSelector", fields.as_str())];
@@ -172,12 +177,15 @@ impl Connection {
         }
         if scope.form == Form::Metadata {
             let shape = if is_watch { "PartialObjectMetadata" } else { "PartialObjectMetadataList" };
-            http =
-                http.header(header::ACCEPT, format!("application/json;as={shape};g=meta.k8s.io;v=v1,application/json"));
+            let accepted = encoding
+                .into_iter()
+                .chain(["application/json"])
+                .map(|media| format!("{media};as={shape};g=meta.k8s.io;v=v1,"));
+            http = http.header(header::ACCEPT, accepted.collect::<String>() + "application/json");
         }
         let response = self.begin(http, "").await?;
         if response.status().is_success() {
-            Ok(response.into_body())
+            Ok(response)
         } else {
             Err(ApiError::refused(&self.read_whole(response).await?))
         }

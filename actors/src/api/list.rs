@@ -5,6 +5,9 @@ use decklog_store::{
     object::{MAX_BYTES, ScanError, Scanner},
 };
 
+use http::Response;
+use kube::client::Body;
+
 use super::{ApiError, Connection};
 
 const PAGE_SIZE: &str = "500";
@@ -19,20 +22,45 @@ pub(crate) async fn list(
     scope: &Scope,
     mut each: impl FnMut(&[u8]),
 ) -> Result<String, ApiError> {
+    pages(connection, scope, None, async |response| read_json(connection, response.into_body(), &mut each).await).await
+}
+
+/// What a page says of its list.
+pub(super) struct PageEnd {
+    pub(super) version: String,
+    /// Empty on the last.
+    pub(super) token: String,
+}
+
+/// Has each page of a list read, and gives the list's resourceVersion.
+pub(super) async fn pages(
+    connection: &Connection,
+    scope: &Scope,
+    encoding: Option<&str>,
+    mut read: impl AsyncFnMut(Response<Body>) -> Result<PageEnd, ApiError>,
+) -> Result<String, ApiError> {
     let mut token = String::new();
     loop {
-        let mut body = connection.open(scope, &[("limit", PAGE_SIZE), ("continue", &token)]).await?;
-        let mut page = Page::default();
-        while let Some(chunk) = connection.chunk(&mut body).await? {
-            page.push(&chunk, &mut each)?;
+        let end = read(connection.open(scope, encoding, &[("limit", PAGE_SIZE), ("continue", &token)]).await?).await?;
+        if end.token.is_empty() {
+            return Ok(end.version);
         }
-        page.scan(&mut each)?;
-        match page {
-            Page { place: Place::End, token: next, .. } if !next.is_empty() => token = next,
-            Page { place: Place::End, version, .. } => return Ok(version),
-            _ => return Err(ScanError::Incomplete.into()),
-        }
+        token = end.token;
     }
+}
+
+pub(super) async fn read_json(
+    connection: &Connection,
+    mut body: Body,
+    mut each: impl FnMut(&[u8]),
+) -> Result<PageEnd, ApiError> {
+    let mut page = Page::default();
+    while let Some(chunk) = connection.chunk(&mut body).await? {
+        page.push(&chunk, &mut each)?;
+    }
+    page.scan(&mut each)?;
+    let Page { place: Place::End, version, token, .. } = page else { return Err(ScanError::Incomplete.into()) };
+    Ok(PageEnd { version, token })
 }
 
 #[derive(Default)]
@@ -56,7 +84,7 @@ enum Place {
 
 impl Page {
     fn push(&mut self, chunk: &[u8], each: &mut impl FnMut(&[u8])) -> Result<(), ApiError> {
-        self.buffer.extend(chunk);
+        self.buffer.extend_from_slice(chunk);
         if self.buffer.len() >= SCAN_BYTES.max(2 * self.unscanned).min(MAX_BUFFER_BYTES) {
             self.scan(each)?;
         }

@@ -3,10 +3,12 @@
 mod connection;
 mod exchange;
 mod list;
+mod versions;
 mod watch;
 
 pub use connection::Connect;
 pub(crate) use connection::{ApiError, Connection};
 pub(crate) use exchange::{Exchange, exchange, overlay_of};
 pub(crate) use list::list;
+pub(crate) use versions::{Stamp, versions};
 pub(crate) use watch::{Event, Watch};

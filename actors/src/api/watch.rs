@@ -47,7 +47,7 @@ impl Watch {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        let mut body = connection.open(scope, &parameters).await?;
+        let mut body = connection.open(scope, None, &parameters).await?.into_body();
         // hyper hands over one chunk at a time. Reading in a task beside its own lets them pile up into batches.
         let (sender, chunks) = mpsc::channel(BATCH_CHUNKS);
         let reader = Task(tokio::spawn(async move {

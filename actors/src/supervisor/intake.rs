@@ -13,7 +13,7 @@ pub(super) struct Intake<'a> {
     pub(super) feed: &'a Feed,
     dictionary: Option<Arc<Dictionary>>,
     trainer: Trainer,
-    /// The last object made. In a list, the next is often its sibling.
+    /// The last object made. In a first list, the next is often its sibling.
     last: Option<Arc<Object>>,
 }
 
@@ -30,8 +30,9 @@ impl<'a> Intake<'a> {
     }
 
     pub(super) fn object(&mut self, parsed: &Parsed<'_>, key: Key) -> Option<Arc<Object>> {
-        let previous = self.feed.watched(&key);
-        let similar = previous.as_deref().or(self.last.as_deref());
+        let near =
+            self.feed.world.journal.lock().state().cache(self.feed.cache).and_then(|it| it.watched_near(&key)).cloned();
+        let similar = near.as_deref().or(self.last.as_deref());
         let object = Object::like(similar, parsed, key, &self.feed.scope, self.dictionary.as_ref());
         let object = Arc::new(object.inspect_err(|error| self.report(error)).ok()?);
         if self.dictionary.is_none()

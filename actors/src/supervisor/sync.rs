@@ -1,9 +1,8 @@
 //! The one way that a cache is confirmed, at a start, a restart, after a broken watch and in an audit.
 
 use decklog_store::{
-    Binding, Cache, Form, Key, Object, Request, Scope, Verb, Version,
+    Binding, Cache, Form, Key, Object, Request, Verb, Version,
     cache::{Overlay, Slot, Tombstone},
-    object::Parsed,
 };
 use futures::{StreamExt, stream};
 
@@ -11,7 +10,7 @@ use super::{
     intake::Intake,
     listing::{Listed, Listing},
 };
-use crate::api::{self, ApiError, overlay_of};
+use crate::api::{self, ApiError, Stamp, overlay_of};
 
 const CONCURRENT_FETCHES: usize = 16;
 
@@ -39,7 +38,7 @@ async fn in_full(intake: &mut Intake<'_>, cache: &Cache, binding: Binding) -> Re
     let mut listing = Listing::begin(feed, binding);
     listing.version = api::list(&feed.connection, &feed.scope, |json| {
         let Some((parsed, key)) = intake.parse(json) else { return };
-        let (key, listed) = match unchanged(cache, &parsed, &key) {
+        let (key, listed) = match unchanged(cache, &key, parsed.uid(), parsed.version()) {
             Some(known) if *known.json() == parsed.normalized(&feed.scope.kind, feed.scope.form) => {
                 (known.key().clone(), Listed::Same)
             }
@@ -57,12 +56,10 @@ async fn by_versions(intake: &mut Intake<'_>, cache: &Cache, binding: &Binding) 
     let feed = intake.feed;
     let mut listing = Listing::begin(feed, binding.clone());
     let mut changed = Vec::new();
-    let metadata = Scope { form: Form::Metadata, ..(*feed.scope).clone() };
-    listing.version = api::list(&feed.connection, &metadata, |json| {
-        let Some((parsed, key)) = intake.parse(json) else { return };
-        match unchanged(cache, &parsed, &key) {
+    listing.version = api::versions(&feed.connection, &feed.scope, |stamp| {
+        match unchanged(cache, &stamp.key, &stamp.uid, Version(&stamp.version)) {
             Some(known) => drop(listing.objects.insert(known.key().clone(), Listed::Same)),
-            None => changed.push((key, parsed.uid().to_owned(), parsed.version().0.to_owned())),
+            None => changed.push(stamp),
         }
     })
     .await?;
@@ -71,7 +68,7 @@ async fn by_versions(intake: &mut Intake<'_>, cache: &Cache, binding: &Binding) 
         return Ok(None);
     }
 
-    let fetch = async |(key, uid, version): (Key, String, String)| {
+    let fetch = async |Stamp { key, uid, version }| {
         let response = feed.connection.send(&Request::new(Verb::Get, feed.scope.kind.clone(), key.clone())).await;
         (key, uid, version, response)
     };
@@ -98,7 +95,7 @@ async fn by_versions(intake: &mut Intake<'_>, cache: &Cache, binding: &Binding) 
 }
 
 /// The cached object, if the list has the same UID and version.
-fn unchanged<'a>(cache: &'a Cache, listed: &Parsed<'_>, key: &Key) -> Option<&'a Object> {
+fn unchanged<'a>(cache: &'a Cache, key: &Key, uid: &str, version: Version<'_>) -> Option<&'a Object> {
     let known = cache.slot(key).and_then(Slot::watched)?;
-    (known.uid() == listed.uid() && known.version() == listed.version() && !known.has_placeholders()).then_some(known)
+    (known.uid() == uid && known.version() == version && !known.has_placeholders()).then_some(known)
 }

@@ -1,6 +1,6 @@
 //! What `flat-network` spends on an allocation as a subnet fills up. It has no peer: it is compared with itself.
 //!
-//! Half of `--pods`, so 10,000 by default, are created on one subnet of the embedded cluster, with the journal on. The
+//! Half of `--objects`, so 10,000 by default, are created on one subnet of the embedded cluster, with the journal on. The
 //! first tenth and the last are timed, each from the creation of its Pods until the subnet's status counts them. The
 //! cluster runs in this process, so its CPU time is included. Three tenths are first created and deleted as a warm-up.
 
@@ -24,31 +24,23 @@ use kube::{Api, Client, api::PostParams};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, from_value, json};
 
-use super::{Better, Metric};
+use super::Input;
 use crate::{
     contenders::Side,
     process::{self, PATIENCE},
     report::Row,
 };
 
-pub(crate) const NAME: &str = "allocation";
 const POLL: Duration = Duration::from_millis(50);
-const SUBNETS: [(&str, &Metric); 2] = [
-    ("10.8.0.0/12", &flat("IPv4 allocations, last tenth (peer: the first)")),
-    ("fd00::/64", &flat("IPv6 /64 allocations, last tenth (peer: the first)")),
-];
+const SUBNETS: [(&str, &str); 2] = [("10.8.0.0/12", "IPv4"), ("fd00::/64", "IPv6 /64")];
 
-const fn flat(name: &'static str) -> Metric {
-    Metric { name, unit: "allocations/CPU-s", better: Better::Higher, target: 0.8 }
-}
-
-pub(crate) fn measure(pods: usize, repeats: u32) -> Result<Vec<Row>> {
+pub(super) fn measure(input: &Input) -> Result<Vec<Row>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let row = |(cidr, metric)| {
-        let mut row = Row::new(metric);
-        for repeat in 1..=repeats {
-            eprintln!("{NAME}: {cidr}, {repeat} of {repeats}");
-            let [first, last] = runtime.block_on(fill(cidr, (pods / 2).max(10)))?;
+    let row = |(cidr, family)| {
+        let mut row =
+            Row::rate(format!("{family} allocations, last tenth (peer: the first)"), "allocations/CPU-s", 0.8);
+        for _ in 0..input.repeats {
+            let [first, last] = runtime.block_on(fill(cidr, input.objects / 2))?;
             row.add(Side::Peer, first);
             row.add(Side::Ours, last);
         }

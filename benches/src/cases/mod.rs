@@ -1,47 +1,101 @@
-//! What is measured. A case drives one contender through one scenario, and gives a value for each of its metrics.
+//! What is measured. A case drives the contenders through a scenario, and gives rows of the report.
 
-pub(crate) mod allocation;
+mod allocation;
 mod events;
 pub(crate) mod history;
+mod latency;
 mod memory;
-pub(crate) mod simulation;
+mod scale;
+mod server;
+mod simulation;
+mod soak;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
-use crate::{contenders::Contender, pods::Pods, tally::Work};
+use crate::{
+    contenders::{Job, Side},
+    feed::{Feed, Transport},
+    objects::{Objects, Shape},
+    report::Row,
+    tally::Work,
+};
 
-pub(crate) const CASES: &[Case] = &[events::RECONCILED, events::FILTERED, memory::RESIDENT];
+type Measure = fn(&Input) -> Result<Vec<Row>>;
 
-pub(crate) struct Case {
-    pub(crate) name: &'static str,
-    pub(crate) metrics: &'static [Metric],
-    pub(crate) measure: fn(&Contender, &Input) -> Result<Sample>,
-}
-
-/// One row of the report.
-pub(crate) struct Metric {
-    pub(crate) name: &'static str,
-    pub(crate) unit: &'static str,
-    pub(crate) better: Better,
-    /// How many times better than the peer Decklog should be.
-    pub(crate) target: f64,
-}
-
-pub(crate) enum Better {
-    Higher,
-    Lower,
-}
+pub(crate) const CASES: [(&str, Measure); 14] = [
+    ("pods", events::pods),
+    ("tls", events::pods_over_tls),
+    ("shapes", events::other_shapes),
+    ("memory", memory::measure),
+    ("start", server::starts),
+    ("lookups", server::lookups),
+    ("latency", latency::steady),
+    ("backlog", latency::behind_a_backlog),
+    ("journal", history::size_and_replay),
+    ("scale", scale::measure),
+    ("history", history::questions),
+    ("simulation", simulation::measure),
+    ("allocation", allocation::measure),
+    ("soak", soak::measure),
+];
 
 pub(crate) struct Input {
-    pub(crate) pods: Arc<Pods>,
-    pub(crate) rounds: u32,
+    pub(crate) objects: usize,
+    pub(crate) rounds: usize,
+    pub(crate) repeats: u32,
+    pub(crate) seed: u64,
+    pub(crate) journal: Option<PathBuf>,
 }
 
-pub(crate) struct Sample {
-    /// In the order of the case's metrics.
-    pub(crate) values: Vec<f64>,
-    /// Must be the same for every contender.
-    pub(crate) work: Work,
+impl Input {
+    fn generate(&self, shape: Shape, count: usize) -> Result<Arc<Objects>> {
+        Ok(Arc::new(match (shape, &self.journal) {
+            (Shape::Pod, Some(journal)) => Objects::recorded(journal, self.seed, count)?,
+            _ => Objects::generate(shape, self.seed, count),
+        }))
+    }
+
+    fn pods(&self) -> Result<Arc<Objects>> {
+        self.generate(Shape::Pod, self.objects)
+    }
+
+    /// Alternates the contenders, so that a change in the machine's load falls on both, and checks that they did the
+    /// same work. `sample` gives a value for each row.
+    fn contest<const N: usize>(
+        &self,
+        mut rows: [Row; N],
+        mut sample: impl FnMut(Side) -> Result<([f64; N], Work)>,
+    ) -> Result<Vec<Row>> {
+        for _ in 0..self.repeats {
+            let mut done = Vec::new();
+            for side in [Side::Ours, Side::Peer] {
+                let (values, work) = sample(side).with_context(|| format!("{side:?}"))?;
+                rows.iter_mut().zip(values).for_each(|(row, value)| row.add(side, value));
+                done.push(work);
+            }
+            ensure!(done[0] == done[1], "the contenders did different work: {done:?}");
+        }
+        Ok(rows.into())
+    }
+
+    /// The same for what only Decklog does.
+    fn alone<const N: usize>(
+        &self,
+        mut rows: [Row; N],
+        mut sample: impl FnMut() -> Result<[f64; N]>,
+    ) -> Result<Vec<Row>> {
+        for _ in 0..self.repeats {
+            rows.iter_mut().zip(sample()?).for_each(|(row, value)| row.add(Side::Ours, value));
+        }
+        Ok(rows.into())
+    }
+}
+
+/// A new feed of these objects, and the plain job of reconciling them.
+fn serve(objects: &Arc<Objects>, transport: Transport) -> Result<(Feed, Job)> {
+    let feed = Feed::start(objects.clone(), transport)?;
+    let job = Job { shape: objects.shape, kubeconfig: feed.kubeconfig().into(), ..Job::default() };
+    Ok((feed, job))
 }

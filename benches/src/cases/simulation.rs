@@ -20,33 +20,32 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 
-use super::{Better, Metric};
+use super::Input;
 use crate::{contenders::Side, process, report::Row};
 
-pub(crate) const NAME: &str = "simulation";
-const METRIC: Metric = Metric {
-    name: "20 Websites, simulated (peer: a real server)",
-    unit: "trials/s",
-    better: Better::Higher,
-    target: 100.0,
-};
 const SEEDS_PER_ROUND: u64 = 20;
 const POLL: Duration = Duration::from_millis(20);
 /// The garbage collector looks for new kinds every 30 s.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The peer's figure is absent where there is no server to start.
-pub(crate) fn measure(rounds: u32, repeats: u32) -> Result<Row> {
-    let mut row = Row::new(&METRIC);
+/// The real server's row is absent where there is none to start.
+pub(super) fn measure(&Input { rounds, repeats, .. }: &Input) -> Result<Vec<Row>> {
+    let mut row = Row::rate("20 Websites, simulated (peer: a real server)", "trials/s", 100.0);
     for _ in 0..repeats {
         let before = process::cpu_time("self")?;
-        let report = twenty_sites().chaos(0..SEEDS_PER_ROUND * u64::from(rounds));
+        let report = twenty_sites().chaos(0..SEEDS_PER_ROUND * rounds as u64);
         ensure!(report.passed(), "{report}");
         row.add(Side::Ours, report.trials as f64 / (process::cpu_time("self")? - before).as_secs_f64());
     }
+    let mut per_core = row.renamed("20 Websites, simulated on one core (peer: the goal)", 1.0);
+    per_core.add(Side::Peer, 50.0);
+    // The wait for its garbage collector alone would use up a quick look.
+    if repeats == 1 {
+        return Ok(vec![per_core]);
+    }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let options = ServerOptions { controllers: true, ..ServerOptions::default() };
-        let Some(server) = Server::start(options).await else { return Ok(row) };
+        let Some(server) = Server::start(options).await else { return Ok(vec![per_core]) };
         server.install_crd(&Website::crd()).await;
         for repeat in 0..=repeats {
             let took = play(&server).await?;
@@ -54,7 +53,7 @@ pub(crate) fn measure(rounds: u32, repeats: u32) -> Result<Row> {
                 row.add(Side::Peer, took.as_secs_f64().recip());
             }
         }
-        Ok(row)
+        Ok(vec![per_core, row])
     })
 }
 

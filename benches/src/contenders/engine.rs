@@ -1,24 +1,55 @@
 //! Decklog with its defaults, journal and snapshot on.
 
-use anyhow::Result;
-use decklog::{Action, App, Controller, Options, Predicate};
-use k8s_openapi::api::core::v1::Pod;
+use std::sync::Arc;
 
-use super::{CONCURRENCY, Job};
-use crate::tally;
+use decklog::{Action, App, Clusters, Context, Controller, Options, Predicate, Result, Retention, Watch};
+use k8s_openapi::api::core::v1::ConfigMap;
 
-pub(super) async fn run(job: Job) -> Result<()> {
-    app(job.filtered).start(job.kube_config()?, Options::new().state_dir(job.state_dir)).await?.stopped().await;
+use super::{CONCURRENCY, Job, settings_for, status_of};
+use crate::{
+    objects::Widget,
+    tally::{self, Subject},
+};
+
+pub(super) async fn run<K: Subject>(job: Job, stop: impl Future) -> anyhow::Result<()> {
+    let (config, retention) = (job.kube_config().await?, Retention::default());
+    let retention = Retention { bytes: job.journal_bytes.unwrap_or(retention.bytes), ..retention };
+    let options = Options::new().state_dir(&job.state_dir).retention(retention);
+    let options =
+        (0..job.more_clusters).fold(options, |options, number| options.cluster(&format!("c{number}"), config.clone()));
+    let engine = app::<K>(&job).start(config, options).await?;
+    stop.await;
+    engine.shutdown().await;
     Ok(())
 }
 
-pub(crate) fn app(is_filtered: bool) -> App {
-    let mut controller = Controller::<Pod>::new("pods").concurrency(CONCURRENCY.into()).reconcile(async |pod, _| {
-        tally::reconcile(&pod);
-        Ok(Action::done())
-    });
-    if is_filtered {
-        controller = controller.when(Predicate::generation_changed());
+pub(crate) fn app<K: Subject>(job: &Job) -> App {
+    let app = App::new("benchmark", &());
+    if let Some(phase) = job.phase.clone() {
+        let widgets = Watch::new().index("group", |widget: &Widget| [widget.spec.group.clone()]);
+        let lookups = Controller::on("lookups", widgets).when(Predicate::generation_changed()).reads::<ConfigMap>();
+        return app.controller(lookups.reconcile(move |widget, cx| look_up(widget, cx, phase.clone())));
     }
-    App::new("benchmark", &()).controller(controller)
+    let (is_timed, pause) = (job.is_timed, job.pause);
+    let controller = |number| {
+        let controller = Controller::<K>::new(&format!("plain-{number}")).concurrency(CONCURRENCY.into());
+        let controller = if job.is_filtered { controller.when(Predicate::generation_changed()) } else { controller };
+        controller.clusters(Clusters::All).reconcile(move |object, cx| async move {
+            tally::reconcile(&*object, is_timed);
+            if !pause.is_zero() {
+                cx.sleep(pause).await;
+            }
+            Ok(Action::done())
+        })
+    };
+    (0..=job.more_controllers).map(controller).fold(app, App::controller)
+}
+
+async fn look_up(widget: Arc<Widget>, cx: Context, phase: String) -> Result<Action> {
+    let settings = settings_for(&widget).map(|name| cx.get::<ConfigMap>(name)).collect::<Result<Vec<_>>>()?;
+    let group = cx.index::<Widget>("group", &widget.spec.group)?;
+    let status = status_of(&phase, settings.iter().flatten().map(Arc::as_ref), group.iter().map(Arc::as_ref));
+    cx.set_status(&*widget, &status).await?;
+    tally::count(status.count);
+    Ok(Action::done())
 }

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Cluster, streams};
-use crate::pods::Form;
+use crate::objects::Form;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -29,35 +29,30 @@ struct Params {
 }
 
 pub(super) fn router(cluster: Arc<Cluster>) -> Router {
-    let pods = json!({
-        "name": "pods", "singularName": "pod", "namespaced": true, "kind": "Pod",
-        "verbs": ["get", "list", "watch"], "shortNames": ["po"],
-    });
+    let kind = &cluster.objects.kind;
+    let group = format!("{}/{}", if kind.group().is_empty() { "api" } else { "apis" }, kind.api_version());
     let kube_system =
         json!({ "name": "kube-system", "uid": "6f1d0c52-3b7e-4a19-9c44-d2a85e07b3f1", "resourceVersion": "5" });
     let fixed = |body: Value| get(Json(body));
     Router::new()
-        .route("/api", fixed(json!({ "kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": [] })))
-        .route("/apis", fixed(json!({ "kind": "APIGroupList", "apiVersion": "v1", "groups": [] })))
-        .route("/api/v1", fixed(json!({ "kind": "APIResourceList", "groupVersion": "v1", "resources": [pods] })))
         .route(
             "/openapi/v3",
-            fixed(json!({ "paths": { "api/v1": { "serverRelativeURL": "/openapi/v3/api/v1?hash=5EED" } } })),
+            fixed(json!({ "paths": { &group: { "serverRelativeURL": "/openapi/v3/any?hash=5EED" } } })),
         )
         .route(
             "/api/v1/namespaces/kube-system",
             fixed(json!({ "kind": "Namespace", "apiVersion": "v1", "metadata": kube_system })),
         )
-        .route("/api/v1/namespaces/{namespace}/pods/{name}", get(get_pod))
-        .route("/api/v1/pods", get(list_or_watch))
+        .route(&format!("/{group}/namespaces/{{namespace}}/{}/{{name}}", kind.plural()), get(get_object))
+        .route(&format!("/{group}/{}", kind.plural()), get(list_or_watch))
         .fallback(async || not_found())
         .with_state(cluster)
 }
 
-async fn get_pod(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): Path<(String, String)>) -> Response {
-    let Some(pod) = cluster.pods.find(&namespace, &name) else { return not_found() };
+async fn get_object(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): Path<(String, String)>) -> Response {
+    let Some(object) = cluster.objects.find(&namespace, &name) else { return not_found() };
     let mut body = String::new();
-    cluster.pods.write(pod, cluster.history.borrow().current[pod], Form::Whole, &mut body);
+    cluster.objects.write(object, cluster.history.borrow().current[object], Form::Whole, &mut body);
     ([(CONTENT_TYPE, "application/json")], body).into_response()
 }
 

@@ -1,16 +1,26 @@
-//! A loopback server that plays the Pod API from memory, so that it costs far less than the contenders that read it.
+//! A loopback server that plays the API of one kind from memory, so that it costs far less than its clients.
 //!
-//! It answers in uncompressed JSON over plain HTTP. It serves Pods across all namespaces, with no selectors.
+//! It answers in uncompressed JSON, across all namespaces and with no selectors.
 
 mod api;
 mod streams;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{
+    fs,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
+use decklog_cluster::Server;
+use serde_json::json;
+use tempfile::{NamedTempFile, TempPath};
 use tokio::{
     net::TcpListener,
     runtime::{self, Runtime},
@@ -19,7 +29,7 @@ use tokio::{
 };
 
 use crate::{
-    pods::{Change, Pods, Revision},
+    objects::{Change, Objects, Revision},
     process::PATIENCE,
 };
 
@@ -29,18 +39,26 @@ const FIRST_VERSION: u64 = 48_000_000;
 /// Stops on drop.
 pub(crate) struct Feed {
     runtime: Runtime,
-    url: String,
+    kubeconfig: TempPath,
     cluster: Arc<Cluster>,
+    _tls: Option<Server>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Transport {
+    Plain,
+    Tls,
 }
 
 struct Cluster {
-    pods: Arc<Pods>,
+    objects: Arc<Objects>,
     history: watch::Sender<History>,
     progress: watch::Sender<Progress>,
+    watched_bytes: AtomicU64,
 }
 
 struct History {
-    /// By Pod.
+    /// By object.
     current: Vec<Revision>,
     /// Event `n` has the version `FIRST_VERSION + n + 1`.
     events: Vec<(usize, Revision)>,
@@ -57,21 +75,46 @@ struct Progress {
 }
 
 impl Feed {
-    pub(crate) fn start(pods: Arc<Pods>) -> Result<Self> {
-        let current = (0..pods.len() as u64).map(|pod| Revision::first(FIRST_VERSION - pod)).collect();
+    pub(crate) fn start(objects: Arc<Objects>, transport: Transport) -> Result<Self> {
+        let current = (0..objects.len() as u64).map(|object| Revision::first(FIRST_VERSION - object)).collect();
         let history = watch::Sender::new(History { current, events: Vec::new(), oldest: FIRST_VERSION });
-        let cluster = Arc::new(Cluster { pods, history, progress: watch::Sender::default() });
+        let cluster =
+            Arc::new(Cluster { objects, history, progress: watch::Sender::default(), watched_bytes: 0.into() });
 
         let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let (routes, kubeconfig) = (api::router(cluster.clone()), NamedTempFile::new()?.into_temp_path());
+        if transport == Transport::Tls {
+            let server = runtime.block_on(Server::start(routes, 0))?;
+            fs::write(&kubeconfig, server.kubeconfig())?;
+            return Ok(Self { runtime, kubeconfig, cluster, _tls: Some(server) });
+        }
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let url = format!("http://{}", listener.local_addr()?);
-        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        runtime.spawn(axum::serve(listener, api::router(cluster.clone())).into_future());
-        Ok(Self { runtime, url, cluster })
+        let clusters = json!([{"name": "feed", "cluster": {"server": format!("http://{}", listener.local_addr()?)}}]);
+        let contexts = json!([{"name": "feed", "context": {"cluster": "feed"}}]);
+        fs::write(
+            &kubeconfig,
+            json!({"current-context": "feed", "contexts": contexts, "clusters": clusters}).to_string(),
+        )?;
+        runtime.spawn(axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), routes).into_future());
+        Ok(Self { runtime, kubeconfig, cluster, _tls: None })
     }
 
-    pub(crate) fn url(&self) -> &str {
-        &self.url
+    pub(crate) fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// The length of all the events that watches have been sent.
+    pub(crate) fn watched_bytes(&self) -> u64 {
+        self.cluster.watched_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Leaves the last object out of lists. Its first change then creates it.
+    pub(crate) fn withhold_last(&self) {
+        self.cluster.history.send_modify(|history| _ = history.current.pop());
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.cluster.history.borrow().version()
     }
 
     /// How many lists have been started, of any sort.
@@ -79,12 +122,12 @@ impl Feed {
         self.cluster.progress.borrow().syncs
     }
 
-    /// Changes these Pods, in this order, with one watch event each.
+    /// Changes these objects, in this order, with one watch event each.
     pub(crate) fn publish(&self, changes: impl IntoIterator<Item = (usize, Change)>) {
         self.cluster.history.send_modify(|history| history.apply(changes));
     }
 
-    /// Changes these Pods unseen, ends the watch with a 410, and waits until a watch has started from a new list.
+    /// Changes these objects unseen, ends the watch with a 410, and waits until a watch has started from a new list.
     pub(crate) fn force_relist(&self, changes: impl IntoIterator<Item = (usize, Change)>) -> Result<()> {
         self.cluster.history.send_modify(|history| {
             history.apply(changes);
@@ -106,9 +149,13 @@ impl History {
     }
 
     fn apply(&mut self, changes: impl IntoIterator<Item = (usize, Change)>) {
-        for (pod, change) in changes {
-            self.current[pod] = self.current[pod].after(change, self.version() + 1);
-            self.events.push((pod, self.current[pod]));
+        for (object, change) in changes {
+            let version = self.version() + 1;
+            match self.current.get_mut(object) {
+                Some(current) => *current = current.after(change, version),
+                None => self.current.push(Revision::first(version)),
+            }
+            self.events.push((object, self.current[object]));
         }
     }
 

@@ -1,32 +1,36 @@
 //! The bodies of lists and watches, rendered as the client reads them. Each object is one HTTP chunk.
 
-use std::{convert::Infallible, iter, sync::Arc};
+use std::{
+    convert::Infallible,
+    iter,
+    sync::{Arc, atomic::Ordering},
+};
 
 use axum::body::Body;
 use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{Cluster, api};
-use crate::pods::{Form, Revision};
+use crate::objects::{Form, Revision};
 
 /// One page of a list. A `limit` of 0 means all.
 pub(super) fn page(cluster: Arc<Cluster>, offset: usize, limit: usize, metadata_only: bool) -> Body {
-    let (version, pods) = cluster.list(offset, if limit == 0 { usize::MAX } else { limit });
+    let (version, objects) = cluster.list(offset, if limit == 0 { usize::MAX } else { limit });
     let mut metadata = json!({ "resourceVersion": version.to_string() });
-    let end = offset + pods.len();
-    if end < cluster.pods.len() {
+    let end = offset + objects.len();
+    let count = cluster.history.borrow().current.len();
+    if end < count {
         metadata["continue"] = format!("{version}-{end}").into();
-        metadata["remainingItemCount"] = (cluster.pods.len() - end).into();
+        metadata["remainingItemCount"] = (count - end).into();
     }
-    let (kind, api_version, form) = if metadata_only {
-        ("PartialObjectMetadataList", "meta.k8s.io/v1", Form::Metadata)
-    } else {
-        ("PodList", "v1", Form::ListItem)
+    let (kind, api_version, form) = match metadata_only {
+        true => ("PartialObjectMetadata", "meta.k8s.io/v1", Form::Metadata),
+        false => (cluster.objects.kind.name(), cluster.objects.kind.api_version(), Form::ListItem),
     };
-    let head = format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
-    let items = pods.into_iter().map(move |(pod, revision)| {
-        let mut item = String::from(if pod == offset { "" } else { "," });
-        cluster.pods.write(pod, revision, form, &mut item);
+    let head = format!(r#"{{"kind":"{kind}List","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
+    let items = objects.into_iter().map(move |(object, revision)| {
+        let mut item = String::from(if object == offset { "" } else { "," });
+        cluster.objects.write(object, revision, form, &mut item);
         item
     });
     body(stream::iter(iter::once(head).chain(items).chain(["]}\n".to_owned()])))
@@ -36,14 +40,16 @@ pub(super) fn watch(cluster: Arc<Cluster>, version: u64) -> Body {
     body(events_after(cluster, version))
 }
 
-/// A watch that starts with every Pod. As a streaming list, it marks their end with a bookmark.
+/// A watch that starts with every object. As a streaming list, it marks their end with a bookmark.
 pub(super) fn list_and_watch(cluster: Arc<Cluster>, streaming_list: bool) -> Body {
-    let (version, pods) = cluster.list(0, usize::MAX);
+    let (version, objects) = cluster.list(0, usize::MAX);
     let later = events_after(cluster.clone(), version);
-    let added = pods.into_iter().map(move |(pod, revision)| cluster.pod_event("ADDED", pod, revision));
+    let kind = cluster.objects.kind.clone();
+    let added = objects.into_iter().map(move |(object, revision)| cluster.object_event("ADDED", object, revision));
     let metadata =
         json!({ "resourceVersion": version.to_string(), "annotations": { "k8s.io/initial-events-end": "true" } });
-    let bookmark = event("BOOKMARK", &json!({ "kind": "Pod", "apiVersion": "v1", "metadata": metadata }));
+    let bookmark =
+        event("BOOKMARK", &json!({ "kind": kind.name(), "apiVersion": kind.api_version(), "metadata": metadata }));
     body(stream::iter(added.chain(streaming_list.then_some(bookmark))).chain(later))
 }
 
@@ -57,8 +63,11 @@ fn events_after(cluster: Arc<Cluster>, version: u64) -> impl Stream<Item = Strin
             history.event_after(version).filter(|_| version >= history.oldest)
         };
         Some(match next {
-            Some((pod, revision)) => {
-                (cluster.pod_event("MODIFIED", pod, revision), Some((cluster, changes, version + 1)))
+            Some((object, revision)) => {
+                let line =
+                    cluster.object_event(if revision.is_first() { "ADDED" } else { "MODIFIED" }, object, revision);
+                cluster.watched_bytes.fetch_add(line.len() as u64, Ordering::Relaxed);
+                (line, Some((cluster, changes, version + 1)))
             }
             None => (event("ERROR", &api::expired()), None),
         })
@@ -66,16 +75,16 @@ fn events_after(cluster: Arc<Cluster>, version: u64) -> impl Stream<Item = Strin
 }
 
 impl Cluster {
-    /// The current version, and some of the Pods at it.
+    /// The current version, and some of the objects at it.
     fn list(&self, offset: usize, limit: usize) -> (u64, Vec<(usize, Revision)>) {
         self.progress.send_modify(|progress| progress.syncs += usize::from(offset == 0));
         let history = self.history.borrow();
         (history.version(), history.current.iter().copied().enumerate().skip(offset).take(limit).collect())
     }
 
-    fn pod_event(&self, kind: &str, pod: usize, revision: Revision) -> String {
+    fn object_event(&self, kind: &str, object: usize, revision: Revision) -> String {
         let mut line = format!(r#"{{"type":"{kind}","object":"#);
-        self.pods.write(pod, revision, Form::Whole, &mut line);
+        self.objects.write(object, revision, Form::Whole, &mut line);
         line + "}\n"
     }
 }

@@ -3,16 +3,23 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::{
     Api, Client, Config, ResourceExt,
     api::{ListParams, WatchEvent, WatchParams},
+    config::Kubeconfig,
 };
 
 use super::*;
+use crate::objects::Shape;
 
 #[test]
 fn pages_metadata_gets_and_watches_agree() {
-    let feed = Feed::start(Arc::new(Pods::generate(7, 30))).unwrap();
+    let feed = Feed::start(Arc::new(Objects::generate(Shape::Pod, 7, 30)), Transport::Plain).unwrap();
     feed.runtime.block_on(async {
-        let client = Client::try_from(Config::new(feed.url().parse().unwrap())).unwrap();
-        assert_eq!(client.list_core_api_resources("v1").await.unwrap().resources[0].name, "pods");
+        let client = Client::try_from(
+            Config::from_custom_kubeconfig(Kubeconfig::read_from(feed.kubeconfig()).unwrap(), &Default::default())
+                .await
+                .unwrap(),
+        )
+        .unwrap();
+
         assert!(Api::<Namespace>::all(client.clone()).get("kube-system").await.unwrap().uid().is_some());
 
         let all = Api::<Pod>::all(client.clone());

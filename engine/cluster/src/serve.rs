@@ -7,7 +7,13 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, extract::Request, serve::Listener};
+use axum::{
+    Router,
+    extract::Request,
+    middleware::{self, Next},
+    response::IntoResponse,
+    serve::Listener,
+};
 use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
@@ -35,6 +41,16 @@ pub struct Server {
     _stop: oneshot::Sender<()>,
 }
 
+impl Cluster {
+    /// Serves this cluster over HTTPS on 127.0.0.1, from a task on the current runtime. Port 0 picks a free one.
+    ///
+    /// The certificate and the bearer token are new each time, and owe nothing to the cluster's seed.
+    pub async fn serve(&self, port: u16) -> io::Result<Server> {
+        let cluster = self.clone();
+        Server::start(Router::new().fallback(async move |request: Request| cluster.answer(request).await), port).await
+    }
+}
+
 impl Server {
     /// The loopback address and port.
     pub fn address(&self) -> SocketAddr {
@@ -45,13 +61,9 @@ impl Server {
     pub fn kubeconfig(&self) -> &str {
         &self.kubeconfig
     }
-}
 
-impl Cluster {
-    /// Serves this cluster over HTTPS on 127.0.0.1, from a task on the current runtime. Port 0 picks a free one.
-    ///
-    /// The certificate and the bearer token are new each time, and owe nothing to the cluster's seed.
-    pub async fn serve(&self, port: u16) -> io::Result<Server> {
+    /// Serves other routes in the way that a [cluster](Cluster::serve) is served.
+    pub async fn start(routes: Router, port: u16) -> io::Result<Self> {
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).map_err(io::Error::other)?;
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
         #[allow(deprecated, reason = "kube already links ring, and loopback needs no post-quantum key exchange")]
@@ -71,21 +83,21 @@ impl Cluster {
         let address = tcp.local_addr()?;
         let listener = TlsListener { tcp, tls: Arc::new(tls).into(), handshakes: JoinSet::new() };
         let (stop, stopped) = oneshot::channel();
-        let server = axum::serve(listener, self.router(&token)).with_graceful_shutdown(async { _ = stopped.await });
+        let server = axum::serve(listener, guarded(routes, &token)).with_graceful_shutdown(async { _ = stopped.await });
         tokio::spawn(server.into_future());
-        Ok(Server { address, kubeconfig: kubeconfig(address, &identity.cert.pem(), &token), _stop: stop })
+        Ok(Self { address, kubeconfig: kubeconfig(address, &identity.cert.pem(), &token), _stop: stop })
     }
+}
 
-    fn router(&self, token: &str) -> Router {
-        // Comparing digests takes a time that says nothing about the token.
-        let (cluster, expected) = (self.clone(), Sha256::digest(format!("Bearer {token}")));
-        Router::new().fallback(async move |request: Request| {
-            if request.headers().get(http::header::AUTHORIZATION).map(Sha256::digest) != Some(expected) {
-                return Failure::new(401, "Unauthorized", "Unauthorized").response();
-            }
-            cluster.answer(request).await
-        })
-    }
+fn guarded(routes: Router, token: &str) -> Router {
+    // Comparing digests takes a time that says nothing about the token.
+    let expected = Sha256::digest(format!("Bearer {token}"));
+    routes.layer(middleware::from_fn(move |request: Request, next: Next| async move {
+        if request.headers().get(http::header::AUTHORIZATION).map(Sha256::digest) != Some(expected) {
+            return Failure::new(401, "Unauthorized", "Unauthorized").response().into_response();
+        }
+        next.run(request).await
+    }))
 }
 
 fn kubeconfig(address: SocketAddr, certificate: &str, token: &str) -> String {

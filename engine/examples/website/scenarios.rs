@@ -61,7 +61,7 @@ fn scenario(name: &str, script: impl AsyncFn(&Sim) -> Result<()> + Send + Sync +
 
 async fn make_pods_ready(sim: &Sim) -> Result<()> {
     for deployment in sim.list::<Deployment>() {
-        let replicas = deployment.spec.as_ref().and_then(|spec| spec.replicas);
+        let replicas = deployment.spec.replicas;
         if deployment.status.as_ref().and_then(|status| status.ready_replicas) != replicas {
             let status = json!({"replicas": replicas, "readyReplicas": replicas});
             sim.patch_status::<Deployment>(deployment.name_any(), status).await?;
@@ -77,7 +77,7 @@ fn is_served(sim: &Sim) -> Result<()> {
         let name = site.name_any();
         let status = site.status.ok_or_else(|| format!("{name} has no status"))?;
         let ready = deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0);
-        assert_eq!(deployment.spec.and_then(|spec| spec.replicas), Some(site.spec.replicas), "the replicas of {name}");
+        assert_eq!(deployment.spec.replicas, Some(site.spec.replicas), "the replicas of {name}");
         assert_eq!((status.observed_generation, status.ready_replicas), (site.metadata.generation, ready), "{name}");
     }
     Ok(())

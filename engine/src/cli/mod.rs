@@ -29,6 +29,12 @@ use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::App;
 
+/// What [`config`](crate::config) brings into scope.
+#[doc(hidden)]
+pub mod derive {
+    pub use clap;
+}
+
 const EXAMPLES: &str = "\
 Examples:
   run --state-dir state                         Reconcile, with the journal on

@@ -8,8 +8,8 @@ use decklog_store::{
     cache::Numbers,
 };
 
-use super::{Door, Locate};
-use crate::{Error, Object, Result, controller::Declared, decode::Decoder, object::Typing};
+use super::{Declared, Door, Locate};
+use crate::{Error, Object, Result, decode::Decoder, object::Typing};
 
 /// Reads the caches that a controller declared. A [`Context`](super::Context) has all of these methods.
 ///

@@ -6,7 +6,7 @@ use decklog_actors::{Recorder, Source};
 use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, Series, State};
 use jiff::Timestamp;
 
-use crate::replay::Tape;
+use super::Tape;
 
 #[derive(Clone)]
 pub(crate) enum Door {

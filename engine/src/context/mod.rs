@@ -1,16 +1,20 @@
 //! A handler's only door to the world.
 
 mod caches;
+mod declared;
 mod door;
 mod effect;
 mod event;
 mod locate;
 mod requests;
+mod tape;
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 pub use caches::{Caches, Listed};
 use decklog_store::{Key, Kind, Object as Stored};
+pub use declared::Access;
+pub(crate) use declared::{Declared, NamedIndex, OWNER_LABEL, Shared};
 pub(crate) use door::Door;
 pub use effect::EffectError;
 pub use event::EventType;
@@ -18,7 +22,9 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 pub use locate::Locate;
 
-use crate::{Access, Object, Result, controller::Declared};
+pub(crate) use tape::{Tape, Traced};
+
+use crate::{Object, Result};
 
 /// Everything that a handler may learn or do. Each step through it is journaled, which is what makes a run replayable.
 ///

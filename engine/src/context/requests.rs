@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Context, Locate};
-use crate::{Access, Error, Object, Result, decode::from_json, styles::without_nulls};
+use crate::{Access, Error, Object, Result, decode::from_json, json::without_nulls};
 
 const PAGE_SIZE: u32 = 250;
 

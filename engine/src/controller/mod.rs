@@ -1,6 +1,7 @@
 //! How an author declares a controller.
 
-mod declared;
+mod lifecycle;
+pub(crate) mod mark;
 mod plan;
 mod predicate;
 mod watch;
@@ -9,15 +10,14 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use decklog_actors::Clusters;
 use decklog_store::{Key, Kind};
-pub use declared::Access;
-pub(crate) use declared::{Declared, Shared};
 use kube::core::DynamicObject;
+use lifecycle::Lifecycle;
 pub(crate) use plan::{Draft, Handler, Plan, typed};
 pub use predicate::Predicate;
 pub use watch::Watch;
 pub(crate) use watch::WatchDraft;
 
-use crate::{Action, Context, Object, Result, kind_of, styles::Lifecycle};
+use crate::{Access, Action, Context, Object, Result, kind_of};
 
 /// Runs a handler for objects of kind `K`, one run at a time for each.
 ///

@@ -6,12 +6,11 @@ use decklog_actors::{ControllerSpec, Input, Outside, Source, StartError};
 use decklog_store::{Delivery, Kind, Name, Outcome};
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Access, Declared, Shared, WatchDraft, predicate::Filter};
+use super::{Lifecycle, WatchDraft, predicate::Filter};
 use crate::{
-    Action, Context, Error, Object, Result,
+    Access, Action, Context, Error, Object, Result,
     action::outcome,
-    context::Door,
-    styles::{Lifecycle, children_finalizer},
+    context::{Declared, Door, Shared},
 };
 
 /// The one form of handler. Each style is an adapter to it.
@@ -58,9 +57,14 @@ pub(crate) struct Plan {
 }
 
 impl Draft {
-    pub(crate) fn plan(mut self, shared: &Arc<Shared>) -> Result<Plan, StartError> {
+    /// `of_children` gives the finalizer that the child sets of a controller may need.
+    pub(crate) fn plan(
+        mut self,
+        shared: &Arc<Shared>,
+        of_children: fn(&str) -> (String, Arc<Handler>),
+    ) -> Result<Plan, StartError> {
         self.check()?;
-        self.lifecycle.of_children = Some(children_finalizer(&self.name));
+        self.lifecycle.of_children = Some(of_children(&self.name));
         let Self {
             name,
             mut own,

@@ -8,12 +8,12 @@ use decklog_actors::{Clusters, Route, Source, StartError, panic_message};
 use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, Selector, State};
 use kube::core::DynamicObject;
 
-use super::{Access, Declared, Predicate, declared::NamedIndex, predicate::Filter};
+use super::{Lifecycle, Predicate, mark::marked_owner, predicate::Filter};
 use crate::{
-    Caches, Locate, Object, Result,
+    Access, Caches, Locate, Object, Result,
+    context::{Declared, NamedIndex, OWNER_LABEL},
     decode::Decoder,
     kind_of,
-    styles::{Lifecycle, OWNER_LABEL, marked_owner},
 };
 
 type Map = dyn Fn(&Arc<Stored>, &Kind, &Caches) -> Result<Vec<Key>> + Send + Sync;

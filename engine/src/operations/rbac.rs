@@ -6,7 +6,7 @@ use decklog_actors::Source;
 use decklog_store::{Key, Kind, LOCAL};
 use serde_json::{Value, json};
 
-use crate::{Access, App, Options, StartError, controller::Declared, decode::Mode};
+use crate::{Access, App, Options, StartError, context::Declared, decode::Mode};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 

@@ -10,13 +10,12 @@
 //! Replay checks runs, not triggers: it cannot see that changed code would have run at other times. It reports a
 //! handler that opens a tokio socket, but it is no sandbox, and a blocking call in a handler really happens.
 
-mod difference;
 mod groups;
 #[cfg(feature = "sim")]
 mod inline;
 mod report;
 mod run;
-mod tape;
+
 mod trace;
 
 use std::{
@@ -39,16 +38,17 @@ pub use decklog_store::{
     journal::{Damage, Moment},
     query::{Ending, Filter, Target},
 };
-pub use difference::Difference;
+
 pub use groups::Group;
 #[cfg(feature = "sim")]
 pub(crate) use inline::Inline;
 use parking_lot::Mutex;
 pub use report::{RunReport, Summary, Verdict};
 use serde::de::DeserializeOwned;
-pub(crate) use tape::Tape;
+
 use trace::{OpenRuns, Trace};
 
+pub use crate::difference::Difference;
 use crate::{App, app::Assembly, decode::Mode};
 
 /// The app of a journal that only recorded objects. Any binary can read it.

@@ -10,8 +10,12 @@ use decklog_store::{
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{Difference, RunReport, Tape, Verdict, trace::Trace};
-use crate::{app::Assembly, context::Door, sensitive::take_exposure};
+use super::{Difference, RunReport, Verdict, trace::Trace};
+use crate::{
+    app::Assembly,
+    context::{Door, Tape},
+    sensitive::take_exposure,
+};
 
 /// What tokio's panic says when a socket is opened on a runtime that has no I/O driver.
 const NO_IO_DRIVER: &str = "IO is disabled";

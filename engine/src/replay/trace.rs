@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use decklog_store::{
-    Entry, Outcome, Position, Record, RunId, RunStart, SealingKey, State, Step,
+    Entry, Outcome, Record, RunId, RunStart, SealingKey, State, Step,
     journal::{History, Item},
     query::Filter,
 };
+
+use crate::context::Traced;
 
 /// All that the journal has of one run.
 pub(crate) struct Trace {
@@ -19,14 +21,6 @@ pub(crate) struct Trace {
     pub(super) outcome: Option<Outcome>,
     /// False if a gap or damage may have taken something that it depends on.
     pub(super) is_whole: bool,
-}
-
-pub(super) struct Traced {
-    pub(super) position: Position,
-    pub(super) step: Step,
-    /// The step with its withheld values, if the key has opened them.
-    pub(super) clear: Option<Box<Step>>,
-    pub(super) state: State,
 }
 
 /// The runs that are under way at the reader's position.

@@ -8,6 +8,8 @@ use super::{Life, Problem, injector::Fate};
 use crate::LeaderElection;
 
 pub(super) const LEASE: &str = "decklog-simulation";
+/// The Lease is kept apart, so that neither an app nor a check meets it among its objects.
+pub(super) const LEASE_CLUSTER: &str = "_election";
 /// Longer than the Lease lasts, and than the standby then takes to notice.
 const OUTAGE: Duration = Duration::from_secs(90);
 

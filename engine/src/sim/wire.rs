@@ -11,7 +11,12 @@ use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Actor, Fault, Life, failover::LEASE, injector::travel, world::Member};
+use super::{
+    Actor, Fault, Life,
+    failover::{LEASE, LEASE_CLUSTER},
+    injector::travel,
+    world::Member,
+};
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -103,7 +108,7 @@ impl Life {
         // The election is no part of the story, and meets no fault of its own. Its create does not name the Lease.
         let is_election = target.step.ends_with(LEASE) || target.step == "create leases default/";
         if is_election && self.world.has_standby() {
-            let response = member.answer(request);
+            let response = self.world.member(LEASE_CLUSTER).answer(request);
             if target.is_write && response.status().is_success() {
                 self.note_lease();
             }

@@ -22,6 +22,7 @@ use tower::Service;
 
 use super::{
     Fault, Problem, Scenario, Sim,
+    failover::LEASE_CLUSTER,
     injector::{Fate, Injector, Plan, mix},
     process::Process,
     rest::Rest,
@@ -153,7 +154,7 @@ impl World {
     }
 
     pub(super) fn members(&self) -> Vec<Arc<Member>> {
-        self.members.lock().values().cloned().collect()
+        self.members.lock().values().filter(|member| member.name != LEASE_CLUSTER).cloned().collect()
     }
 
     pub(super) fn decide(&self, step: &str, faults: impl IntoIterator<Item = Fault>) -> Fate {

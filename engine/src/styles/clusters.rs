@@ -5,7 +5,7 @@ use std::sync::Arc;
 use decklog_actors::{Connector, Registry, StartError};
 use k8s_openapi::api::core::v1::Secret;
 
-use crate::{Clusters, Watch, controller::Declared};
+use crate::{Clusters, Watch, context::Declared};
 
 /// Which Secrets name clusters, for [`App::cluster_secrets`](crate::App::cluster_secrets).
 #[derive(Clone, Debug)]

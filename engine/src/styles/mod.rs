@@ -7,20 +7,18 @@ mod ensure;
 mod events;
 mod generating;
 mod handle;
-mod json;
-mod lifecycle;
+
 mod set_status;
 mod status;
 mod untyped;
 
+use crate::json;
+pub(crate) use children::finalizer as children_finalizer;
 pub use children::{ChildAction, ChildChange, Children};
-pub(crate) use children::{OWNER_LABEL, finalizer as children_finalizer, marked_owner};
 pub use clusters::ClusterSecrets;
 pub use conditions::Conditions;
 pub use ensure::{Ensured, Factory};
 pub use events::EventHandler;
 pub use generating::GeneratingHandler;
 pub use handle::Handle;
-pub(crate) use json::without_nulls;
-pub(crate) use lifecycle::Lifecycle;
 pub use status::{StatusHandler, StatusMut, StatusType};

@@ -80,7 +80,7 @@ fn slice(metadata: ObjectMeta, group: &Group, ports: &[(&ServicePort, i32)], mem
         protocol: port.protocol.clone(),
         app_protocol: port.app_protocol.clone(),
     };
-    let (endpoints, ports) = (members.iter().map(endpoint).collect(), some(ports.iter().map(port).collect()));
+    let (endpoints, ports) = (Some(members.iter().map(endpoint).collect()), some(ports.iter().map(port).collect()));
     EndpointSlice { metadata, address_type: group.family.into(), endpoints, ports }
 }
 

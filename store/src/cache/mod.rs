@@ -168,6 +168,11 @@ impl Cache {
         self.slots.get(key)
     }
 
+    /// What the watch last delivered of a key, or else of the next in order, which is often its sibling.
+    pub fn watched_near(&self, key: &Key) -> Option<&Arc<Object>> {
+        self.slot(key).or_else(|| Some(self.slots.get_next(key)?.1))?.watched()
+    }
+
     /// Both layers of every key, in order.
     pub fn slots(&self) -> impl ExactSizeIterator<Item = (&Key, &Slot)> {
         self.slots.iter()

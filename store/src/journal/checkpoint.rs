@@ -5,7 +5,7 @@ use super::{
     block::Next,
     files::{self, FileId, Header},
 };
-use crate::{Record, State, storage::Storage};
+use crate::{Record, State, object::Siblings, storage::Storage};
 
 pub(super) fn read(storage: &dyn Storage, id: FileId, focus: &Focus) -> Result<State, Damage> {
     let damage = |offset, problem: &dyn ToString| Damage { file: id.name(), offset, problem: problem.to_string() };
@@ -13,7 +13,7 @@ pub(super) fn read(storage: &dyn Storage, id: FileId, focus: &Focus) -> Result<S
     if !matches!(header, Header::Whole { .. }) {
         return Err(damage(0, &"the file's header is damaged"));
     }
-    let (mut state, mut offset) = (State::default(), 0);
+    let (mut state, mut siblings, mut offset) = (State::default(), Siblings::default(), 0);
     loop {
         let block = match reader.next().map_err(|cause| damage(offset, &cause))? {
             Next::Block(block) if !focus.wants(block.fingerprints()) => continue,
@@ -23,8 +23,9 @@ pub(super) fn read(storage: &dyn Storage, id: FileId, focus: &Focus) -> Result<S
         };
         offset = block.offset;
         let entries = block.entries().ok_or_else(|| damage(offset, &"a block's records cannot be decoded"))?;
-        for (entry, _) in entries.iter().filter(|(entry, _)| !focus.ignores(&entry.record)) {
-            state.apply(entry);
+        for (mut entry, _) in entries.into_iter().filter(|(entry, _)| !focus.ignores(&entry.record)) {
+            siblings.join(&mut entry.record);
+            state.apply(&entry);
             if matches!(entry.record, Record::Checkpoint) {
                 return Ok(state);
             }

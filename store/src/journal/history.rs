@@ -10,7 +10,7 @@ use super::{
     checkpoint,
     files::{self, FileId, Header, Role},
 };
-use crate::{Entry, Error, Position, Record, State, storage::Storage};
+use crate::{Entry, Error, Position, Record, State, object::Siblings, storage::Storage};
 
 /// What a reader meets.
 #[derive(Debug)]
@@ -52,6 +52,7 @@ pub struct History {
     /// Set from when a later segment is seen until the current one has been read once more.
     successor: Option<FileId>,
     entries: VecDeque<(Entry, usize)>,
+    siblings: Siblings,
     focus: Focus,
     reads_everything: bool,
     end: Moment,
@@ -100,6 +101,7 @@ impl History {
             segment: None,
             successor: None,
             entries: VecDeque::new(),
+            siblings: Siblings::default(),
             focus: Focus::default(),
             reads_everything: false,
             end: Moment::END,
@@ -289,7 +291,7 @@ impl Iterator for History {
             if let Some(damage) = self.damage.pop_front() {
                 return Some(Ok(Item::Damage(damage)));
             }
-            let Some((entry, bytes)) = self.entries.pop_front() else {
+            let Some((mut entry, bytes)) = self.entries.pop_front() else {
                 match self.advance() {
                     Ok(true) => continue,
                     Ok(false) => return None,
@@ -317,6 +319,7 @@ impl Iterator for History {
                 self.state.skip_to(entry.position);
                 return Some(Ok(Item::Entry(entry)));
             }
+            self.siblings.join(&mut entry.record);
             return Some(Ok(Item::Entry(self.state.read(entry))));
         }
     }

@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use jiff::Timestamp;
 
 use super::files::{self, FileId, Role};
-use crate::{Position, storage::Storage};
+use crate::{Position, snapshot, storage::Storage};
 
 /// The size limit never takes a journal below this many generations.
 const KEPT_GENERATIONS: usize = 3;
@@ -13,7 +13,7 @@ const KEPT_GENERATIONS: usize = 3;
 /// How much history is kept. What is kept always replays.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
-    /// The most that the journal's files may hold. 1 GiB by default.
+    /// The most that the journal and the snapshot may hold. 1 GiB by default.
     pub bytes: u64,
     /// How long records are kept, if they fit. 30 days by default.
     pub age: Duration,
@@ -44,7 +44,9 @@ impl Retention {
             files.iter().rfind(|(id, _)| id.role == Role::Checkpoint).map_or(0, |(_, length)| *length);
         // The newest generation will grow, and end in another checkpoint, before this is called again.
         let growth = self.generation_bytes(newest_checkpoint) + newest_checkpoint;
-        let mut total = growth + files.iter().map(|(_, length)| length).sum::<u64>();
+        // sled's smallest store would take all of a tiny limit.
+        let snapshot = storage.snapshot_folder().map_or(0, |folder| snapshot::bytes(&folder)).min(self.bytes / 2);
+        let mut total = growth + snapshot + files.iter().map(|(_, length)| length).sum::<u64>();
 
         for (index, pair) in generations.windows(2).enumerate() {
             let (oldest, (successor, _)) = (pair[0], pair[1][0]);

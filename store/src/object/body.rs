@@ -1,46 +1,30 @@
-//! The compressed JSON that an object's versions share.
+//! The JSON that an object's versions share: compressed, or as edits to that of a sibling.
 
-use std::sync::{Arc, OnceLock};
+use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dictionary, MAX_BYTES, dictionary};
+use super::{Dictionary, delta, packed::Packed};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Body {
-    size: u32,
-    pub(super) dictionary_id: Option<u32>,
+    pub(super) base: Arc<Packed>,
     #[serde(with = "serde_bytes")]
-    pub(super) packed: Box<[u8]>,
-    #[serde(skip)]
-    dictionary: OnceLock<Arc<Dictionary>>,
+    pub(super) edits: Box<[u8]>,
+pub(super) checksum: u32,
 }
 
 impl Body {
-    pub(super) fn new(json: &[u8], dictionary: Option<&Arc<Dictionary>>) -> Self {
-        Self {
-            size: json.len() as u32,
-            dictionary_id: dictionary.map(|dictionary| dictionary.id()),
-            // Copied, because shrinking in place would leave the allocator a hole per object.
-            packed: dictionary::compress(json, dictionary.map(Arc::as_ref)).as_slice().into(),
-            dictionary: dictionary.cloned().map(OnceLock::from).unwrap_or_default(),
-        }
+    pub(super) fn new(json: &[u8], sibling: Option<&Self>, dictionary: Option<&Arc<Dictionary>>) -> Self {
+        let derived = sibling.and_then(|Self { base, .. }| {
+            let edits = delta::between(&base.json()?, json, base.bytes.len())?;
+            Some((base.clone(), edits.as_slice().into()))
+        });
+        let (base, edits) = derived.unwrap_or_else(|| (Arc::new(Packed::new(json, dictionary)), Box::default()));
+Self { base, edits, checksum: crc32fast::hash(json) }
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.size as usize
-    }
-
-    pub(super) fn json(&self) -> Option<Vec<u8>> {
-        // Placeholders can make the stored form of an object longer than the limit.
-        dictionary::decompress(&self.packed, self.size().min(8 * MAX_BYTES), self.dictionary.get().map(Arc::as_ref))
-    }
-
-    /// Gives a body that was read from disk its dictionary. False if that is not to be found.
-    pub(super) fn link(&self, find: impl FnOnce(u32) -> Option<Arc<Dictionary>>) -> bool {
-        match self.dictionary_id {
-            Some(id) if self.dictionary.get().is_none() => find(id).map(|found| self.dictionary.set(found)).is_some(),
-            _ => true,
-        }
+    pub(super) fn json(&self) -> Option<Cow<'_, [u8]>> {
+        delta::edited(self.base.json()?, &self.edits)
     }
 }

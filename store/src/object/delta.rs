@@ -1,9 +1,9 @@
 //! A version of an object as edits to an earlier one. Finding them costs a fraction of compressing it anew.
 
-use memchr::{memchr2, memmem};
-use serde_bytes::Bytes;
+use std::borrow::Cow;
 
-use crate::journal::codec;
+use memchr::memchr2;
+use prost::encoding::{decode_varint, encode_varint};
 
 /// How much of the new text must be found in the old one to take the two as aligned again.
 const ANCHOR_BYTES: usize = 12;
@@ -12,7 +12,7 @@ const WINDOW_BYTES: usize = 512;
 
 /// The edits that turn `old` into `new`, unless they would take more than `limit` bytes.
 ///
-/// Each is a number of bytes to keep, a number to drop, and bytes to insert. What follows the last is kept.
+/// Each is three varints, for bytes to keep, drop and insert, and then those to insert. What follows the last is kept.
 pub(super) fn between(mut old: &[u8], mut new: &[u8], limit: usize) -> Option<Vec<u8>> {
     let mut edits = Vec::with_capacity(256);
     loop {
@@ -22,18 +22,24 @@ pub(super) fn between(mut old: &[u8], mut new: &[u8], limit: usize) -> Option<Ve
             return Some(edits);
         }
         let (dropped, inserted) = realign(old, new, limit.checked_sub(edits.len())?)?;
-        codec::encode(&(kept, dropped, Bytes::new(&new[..inserted])), &mut edits);
+        [kept, dropped, inserted].into_iter().for_each(|count| encode_varint(count as u64, &mut edits));
+edits.extend(&new[..inserted]);
         (old, new) = (&old[dropped..], &new[inserted..]);
     }
 }
 
 /// Gives nothing unless the edits were made for text like `old`.
-pub(super) fn apply(mut old: &[u8], mut edits: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn edited<'a>(old: Cow<'a, [u8]>, edits: &[u8]) -> Option<Cow<'a, [u8]>> {
+    if edits.is_empty() { Some(old) } else { apply(&old, edits).map(Cow::Owned) }
+}
+
+fn apply(mut old: &[u8], mut edits: &[u8]) -> Option<Vec<u8>> {
     let mut new = Vec::with_capacity(old.len() + edits.len());
     while !edits.is_empty() {
-        let (kept, dropped, inserted): (usize, usize, &Bytes) = codec::decode(&mut edits)?;
+        let mut count = || usize::try_from(decode_varint(&mut edits).ok()?).ok();
+let (kept, dropped, inserted) = (count()?, count()?, count()?);
         new.extend(old.split_off(..kept)?);
-        new.extend(&inserted[..]);
+        new.extend(edits.split_off(..inserted)?);
         old = old.get(dropped..)?;
     }
     new.extend(old);
@@ -45,9 +51,11 @@ fn realign(old: &[u8], new: &[u8], limit: usize) -> Option<(usize, usize)> {
     let mut at = 0;
     while let Some(anchor) = memchr2(b'"', b',', &new[at..]).and_then(|next| {
         at += next;
-        new.get(at..at + ANCHOR_BYTES).filter(|_| at <= limit)
+        new[at..].first_chunk::<ANCHOR_BYTES>().filter(|_| at <= limit)
     }) {
-        if let Some(found) = memmem::find(&old[..old.len().min(at + WINDOW_BYTES)], anchor) {
+        // It is mostly found within a few bytes, too soon for a vector search to pay for its set-up.
+        if let Some(found) = old[..old.len().min(at + WINDOW_BYTES)].array_windows().position(|window| window == anchor)
+        {
             return Some((found, at));
         }
         at += 1;

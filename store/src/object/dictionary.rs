@@ -13,8 +13,8 @@ use super::Object;
 
 const LEVEL: i32 = 1;
 const DICTIONARY_BYTES: usize = 64 << 10;
-/// Training waits for this much JSON. A smaller cache would not earn back the time.
-const SAMPLE_BYTES: usize = 1 << 20;
+/// A dictionary is every so many of the first objects. A smaller cache would not earn back its size.
+const STRIDE: usize = 4;
 const BYTES_PER_SAMPLE: usize = 8 << 10;
 
 thread_local! {
@@ -23,7 +23,7 @@ thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-/// A trained zstd dictionary.
+/// Samples of JSON for zstd to refer to.
 #[derive(Serialize, Deserialize)]
 pub struct Dictionary {
     id: u32,
@@ -74,7 +74,9 @@ pub(crate) fn decompress(packed: &[u8], size: usize, dictionary: Option<&Diction
     written.ok().map(|_| plain)
 }
 
-/// Collects a cache's first objects until there is enough to train a dictionary on.
+/// Collects a cache's first objects until there is enough for a dictionary.
+///
+/// zstd's own trainer would make objects a tenth smaller, and take 10 MB and a tenth of a second for each cache.
 #[derive(Default)]
 pub struct Trainer {
     objects: Vec<Arc<Object>>,
@@ -86,19 +88,19 @@ impl Trainer {
     ///
     /// It reads what the journal would, so withheld values never enter a dictionary.
     pub fn sample(&mut self, object: &Arc<Object>) -> Option<Dictionary> {
+        object.has_own_base().then_some(())?;
         self.bytes += object.size().min(BYTES_PER_SAMPLE);
         self.objects.push(object.clone());
-        if self.bytes < SAMPLE_BYTES {
+        if self.bytes < STRIDE * DICTIONARY_BYTES {
             return None;
         }
-        let (mut samples, mut sizes) = (Vec::new(), Vec::new());
-        for json in std::mem::take(self).objects.into_iter().map(|object| object.stored_json()) {
-            let sample = &json[..json.len().min(BYTES_PER_SAMPLE)];
-            samples.extend(sample);
-            sizes.push(sample.len());
-        }
-        let bytes = zstd::dict::from_continuous(&samples, &sizes, DICTIONARY_BYTES).ok()?;
-        let id = crc32fast::hash(&bytes);
-        Some(Dictionary { id, bytes, for_writing: OnceLock::new(), for_reading: OnceLock::new() })
+        let samples = std::mem::take(self).objects.into_iter().step_by(STRIDE).map(|object| object.stored_json());
+        let bytes: Vec<_> = samples.flat_map(|json| json.into_iter().take(BYTES_PER_SAMPLE)).collect();
+        Some(Dictionary {
+            id: crc32fast::hash(&bytes),
+            bytes,
+            for_writing: OnceLock::new(),
+            for_reading: OnceLock::new(),
+        })
     }
 }

@@ -3,6 +3,7 @@
 mod body;
 mod delta;
 pub(crate) mod dictionary;
+mod packed;
 mod parsed;
 mod scan;
 mod withheld;
@@ -12,12 +13,13 @@ use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
 use body::Body;
 use compact_str::CompactString;
 pub use dictionary::{Dictionary, Trainer};
+pub(crate) use packed::Siblings;
 pub use parsed::{InvalidObject, Parsed};
 pub use scan::{ScanError, Scanner};
 use serde::{Deserialize, Serialize};
 use withheld::Withheld;
 
-use crate::{Key, Scope, SealingKey, withhold};
+use crate::{Key, Record, Scope, SealingKey, withhold};
 
 /// The largest object that is kept. etcd stores 1.5 MiB by default.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -136,10 +138,17 @@ impl Object {
         let previous = similar.filter(|similar| similar.key == key && *similar.uid == *parsed.uid);
         let edited = previous.and_then(|Self { body, .. }| {
             // Edits add up from version to version. Past this, a new body is the smaller.
-            let edits = delta::between(&body.json()?, &stored, body.packed.len() / 2)?;
+            let edits = delta::between(&body.json()?, &stored, body.base.bytes.len() / 2)?;
             Some((body.clone(), edits.as_slice().into()))
         });
-        let (body, edits) = edited.unwrap_or_else(|| (Arc::new(Body::new(&stored, dictionary)), Box::default()));
+        let (body, edits) = edited.unwrap_or_else(|| {
+            // An object's own first body is no sibling's.
+            let is_sibling = |it: &&Self| {
+                it.relations().1.as_bytes() == parsed.owners && (previous.is_none() || !it.body.edits.is_empty())
+            };
+            let sibling = similar.filter(is_sibling).map(|sibling| &*sibling.body);
+            (Arc::new(Body::new(&stored, sibling, dictionary)), Box::default())
+        });
         let relations = [parsed.labels, parsed.owners].join(&0);
         let shared_relations =
             similar.map(|similar| &similar.relations).filter(|shared| shared.as_bytes() == relations);
@@ -233,11 +242,7 @@ impl Object {
 
     /// Its JSON as the journal has it. This is empty if its dictionary was lost in a gap.
     pub fn stored_json(&self) -> Vec<u8> {
-        let edits = &self.revision.edits;
-        self.body
-            .json()
-            .and_then(|json| if edits.is_empty() { Some(json) } else { delta::apply(&json, edits) })
-            .unwrap_or_default()
+        self.body.json().and_then(|json| delta::edited(json, &self.revision.edits)).unwrap_or_default().into_owned()
     }
 
     /// The same, parsed.
@@ -247,7 +252,7 @@ impl Object {
 
     /// About how long its JSON is.
     pub fn size(&self) -> usize {
-        self.body.size()
+        self.body.base.size()
     }
 
     /// This version without what it shares with `previous`, if it shares all that an update can leave out.
@@ -257,21 +262,38 @@ impl Object {
     }
 
     pub(crate) fn dictionary_id(&self) -> Option<u32> {
-        self.body.dictionary_id
+        self.body.base.dictionary_id
     }
 
     /// Gives an object that was read from disk its dictionary. False if that is not to be found.
     pub(crate) fn link(&self, find: impl FnOnce(u32) -> Option<Arc<Dictionary>>) -> bool {
-        self.body.link(find)
+        self.body.base.link(find)
+    }
+
+    /// Whether its JSON was compressed for it alone.
+    fn has_own_base(&self) -> bool {
+        self.body.edits.is_empty() && self.revision.edits.is_empty()
     }
 
     fn lineage(&self) -> u32 {
-        crc32fast::hash(&self.body.packed) ^ crc32fast::hash(self.relations.as_bytes())
-    }
+        self.body.checksum ^ crc32fast::hash(self.relations.as_bytes())
+}
 
-    /// The JSON of its labels and of its owners.
+/// The JSON of its labels and of its owners.
     fn relations(&self) -> (&str, &str) {
         self.relations.split_once('\0').unwrap_or_default()
+    }
+}
+
+impl Siblings {
+    /// Takes a record that has just been decoded.
+    pub(crate) fn join(&mut self, record: &mut Record) {
+        if let Record::Changed { object, .. } = record
+            && let Some(body) = Arc::get_mut(object).and_then(|object| Arc::get_mut(&mut object.body))
+            && !body.edits.is_empty()
+        {
+            self.share(&mut body.base);
+        }
     }
 }
 
@@ -303,7 +325,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::samples::{object, pods};
+    use crate::{
+        Via,
+        journal::codec,
+        samples::{object, pods},
+    };
 
     #[test]
     fn versions_order_by_length_first() {
@@ -317,6 +343,34 @@ mod tests {
         let pod = object(&pods(), &json!({"metadata": metadata}), None).unwrap();
         assert_eq!((pod.uid(), pod.label("app"), pod.label("web")), ("u", Some("web"), None));
         assert_eq!(pod.owners()[0].name, "web");
+    }
+
+    #[test]
+    fn replicas_share_their_json_in_memory_and_once_they_are_read_back() {
+        let spec: Vec<_> = (0..300_u32).map(|n| format!("setting {:x}", n.wrapping_mul(0x9e37_79b9))).collect();
+        let pod = |n: usize, owner: &str| {
+            json!({"metadata": {"name": format!("web-{n}"), "ownerReferences": [{"name": owner}]}, "spec": spec})
+                .to_string()
+        };
+        let like = |similar: Option<&Object>, json: &str| {
+            let parsed = Parsed::new(json.as_bytes()).unwrap();
+            Object::like(similar, &parsed, parsed.key(""), &pods(), None).unwrap()
+        };
+        let (first, mut siblings) = (like(None, &pod(0, "web")), Siblings::default());
+        assert!(like(Some(&first), &pod(1, "other")).has_own_base());
+        let read_back = |n| {
+            let (object, mut bytes) = (like(Some(&first), &pod(n, "web")), Vec::new());
+            assert!(Arc::ptr_eq(&object.body.base, &first.body.base) && object.body.edits.len() < 20);
+            codec::encode(&Record::Changed { cache: 1, object: object.into(), via: Via::Sync }, &mut bytes);
+            let mut record = codec::decode(&mut &bytes[..]).unwrap();
+            siblings.join(&mut record);
+            record.objects().next().unwrap().clone()
+        };
+        let replicas: Vec<_> = (1..40).map(read_back).collect();
+        assert_eq!(Arc::strong_count(&replicas[0].body.base), 39);
+        for (n, replica) in (1..).zip(replicas) {
+            assert_eq!(replica.stored_json(), like(None, &pod(n, "web")).stored_json());
+        }
     }
 
     #[test]

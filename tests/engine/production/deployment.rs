@@ -82,7 +82,7 @@ async fn the_printed_workload_is_accepted_and_its_arguments_run_under_its_accoun
     ];
     let manifests = operator(&[&["manifests"], &flags[..]].concat()).exits(0).stdout;
     let kubeconfig = scene.server.install(&manifests).await;
-    let pod = scene.list::<StatefulSet>().await.remove(0).spec.unwrap().template.spec.unwrap();
+    let pod = scene.list::<StatefulSet>().await.remove(0).spec.template.spec.unwrap();
     let args = pod.containers[0].args.clone().unwrap();
     assert_eq!(args[..4], ["run", "--zone=example.com", "--zone=$$(HOME)", &format!("--namespace={place}")]);
 

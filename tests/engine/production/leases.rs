@@ -65,13 +65,13 @@ fn a_standby_keeps_only_the_latest_deletions() {
         let spec = |holder| json!({"holderIdentity": holder, "leaseDurationSeconds": 86_400});
         let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "decklog-simulation"}});
         let held_by = |holder| json!({"spec": spec(holder), "apiVersion": lease["apiVersion"], "kind": "Lease", "metadata": lease["metadata"]});
-        sim.apply(&held_by("another")).await?;
+        sim.cluster("_election").apply(&held_by("another")).await?;
         sim.advance(60 * SECOND).await;
         for number in 0..4100 {
             sim.apply(&config_map(&format!("n{number}"), "")).await?;
             sim.delete::<ConfigMap>(format!("n{number}")).await?;
         }
-        sim.apply(&held_by("")).await
+        sim.cluster("_election").apply(&held_by("")).await
     };
     let seen = Seen::new();
     let shared = seen.clone();

@@ -3,6 +3,7 @@
 mod damage;
 mod deployment;
 mod failover;
+mod hosted;
 mod leases;
 mod observability;
 mod outages;

@@ -88,6 +88,7 @@ async fn a_kind_that_is_refused_is_degraded_while_the_others_go_on() {
             Ok(Action::done())
         }));
         let engine = scene.start(app(observer(&seen)).controller(widgets)).await;
+        until("its watch is open", || engine.status().caches.iter().all(|cache| cache.watching)).await;
         let refusal = scene.proxy.always(Match::any().resource("widgets"), Answer::status(code));
         scene.proxy.on_open_watches(Match::watches().resource("widgets"), Fault::Cut).await;
         until_readiness(&engine, 503, &format!("[-]Widget in {}: the API server answered {code}", scene.namespace))

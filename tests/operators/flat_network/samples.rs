@@ -174,8 +174,11 @@ async fn check_twin(server: &Server, sample: &Value) {
         assert_eq!(twin.spec.unwrap().cluster_ip.unwrap(), "None");
         let of_twin = ListParams::default().labels(&format!("kubernetes.io/service-name={name}"));
         let slices = Api::<EndpointSlice>::default_namespaced(client.clone()).list(&of_twin).await?;
-        let found =
-            slices.into_iter().flat_map(|slice| slice.endpoints).map(|it| it.addresses.concat().replace(':', "."));
+        let found = slices
+            .into_iter()
+            .flat_map(|slice| slice.endpoints)
+            .flatten()
+            .map(|it| it.addresses.concat().replace(':', "."));
         ensure!(BTreeSet::from_iter(found) == wanted);
         let subsets = Api::<Endpoints>::default_namespaced(client.clone()).get(&name).await?.subsets;
         ensure!(subsets.into_iter().flatten().flat_map(|it| it.addresses).flatten().count() == wanted.len());

@@ -22,8 +22,11 @@ fn endpoints(sim: &Sim) -> Vec<String> {
     for slice in sim.list::<EndpointSlice>() {
         assert_eq!(slice.labels()["kubernetes.io/service-name"], TWIN);
         let port = slice.ports.unwrap()[0].port.unwrap();
-        let spelt =
-            slice.endpoints.into_iter().map(|it| (it.addresses.concat(), it.conditions.unwrap().ready.unwrap()));
+        let spelt = slice
+            .endpoints
+            .into_iter()
+            .flatten()
+            .map(|it| (it.addresses.concat(), it.conditions.unwrap().ready.unwrap()));
         all.extend(spelt.map(|(address, is_ready)| format!("{address}:{port} {is_ready}")));
     }
     all

@@ -32,7 +32,10 @@ pub fn decklog(args: &[&str]) -> String {
 
 /// A kubeconfig with only the rights that `manifests` gives the operator of these arguments.
 pub async fn kubeconfig_for(server: &Server, args: &[&str]) -> PathBuf {
-    server.install(&decklog(&[&["manifests"], args].concat())).await
+    let manifests = decklog(&[&["manifests"], args].concat());
+    // An operator would take its own workload for one of the test's.
+    let rbac = manifests.split_inclusive("---\n").filter(|document| !document.contains("app.kubernetes.io/name"));
+    server.install(&rbac.collect::<String>()).await
 }
 
 /// `decklog run`, with a state directory of its own. Dropping it kills the process.

@@ -78,6 +78,10 @@ impl Audit {
             Record::Started(_) => (self.synced, self.open, self.elected_at) = Default::default(),
             Record::Standby(_) => self.elected_at = Position::MAX,
             Record::Elected(_) => self.elected_at = *position,
+            // A standby keeps only the latest deletions.
+            Record::Settled { controller, key, uid } if self.elected_at == Position::MAX => {
+                self.owed.remove(&((controller.clone(), key.clone()), uid.clone()));
+            }
             Record::Gap(reason) => return Err(Problem::new(WHOLE, reason)),
             Record::Synced { cache, .. } => drop(self.synced.insert(*cache)),
             Record::Left(cluster) => {

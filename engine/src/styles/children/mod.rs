@@ -2,14 +2,14 @@
 
 mod apply;
 mod child;
-mod mark;
+
 mod prune;
 mod record;
 
 use std::{fmt, time::Duration};
 
+use crate::{context::OWNER_LABEL, controller::mark};
 use decklog_store::{Key, Kind, diff::FieldChange};
-pub(crate) use mark::{OWNER_LABEL, marked_owner};
 pub(crate) use prune::finalizer;
 use serde_json::Value;
 

@@ -124,7 +124,7 @@ pub(super) fn reserved(sim: &Sim) -> Result<()> {
     }
     for deployment in sim.list::<Deployment>() {
         let id = format!("Deployment/default/{}", deployment.name_any());
-        let metadata = deployment.spec.and_then(|spec| spec.template.metadata).unwrap_or_default();
+        let metadata = deployment.spec.template.metadata.unwrap_or_default();
         claimed.insert(id, listed(&Pod { metadata, ..Pod::default() }, IP));
     }
     assert_eq!(granted, claimed);
@@ -132,7 +132,7 @@ pub(super) fn reserved(sim: &Sim) -> Result<()> {
 }
 
 pub(super) fn published(sim: &Sim) -> Result<()> {
-    let endpoints = sim.list::<EndpointSlice>().into_iter().flat_map(|slice| slice.endpoints);
+    let endpoints = sim.list::<EndpointSlice>().into_iter().flat_map(|slice| slice.endpoints).flatten();
     let published = BTreeSet::from_iter(endpoints.flat_map(|it| Some((it.target_ref?.name?, it.addresses.concat()))));
     let ips = sim.list::<FlatNetworkIP>();
     assert_eq!(published, ips.iter().flat_map(|ip| Some((ip.name_any(), ip.address()?.to_string()))).collect());

@@ -21,17 +21,17 @@ pub struct Difference {
     pub fields: Vec<FieldChange>,
     /// What it has in common with the same difference for other objects.
     #[serde(skip)]
-    pub(super) category: String,
+    pub(crate) category: String,
 }
 
 impl Difference {
-    pub(super) fn new(step: impl ToString, summary: impl ToString) -> Self {
+    pub(crate) fn new(step: impl ToString, summary: impl ToString) -> Self {
         let (step, summary) = (step.to_string(), summary.to_string());
         Self { category: format!("differ: {step} {summary}"), step, summary, fields: Vec::new() }
     }
 
     /// A call that is not on record, beside the recorded calls that were not made.
-    pub(super) fn of_call(call: &Call, unmade: &[&Call], ignored: &[String]) -> Self {
+    pub(crate) fn of_call(call: &Call, unmade: &[&Call], ignored: &[String]) -> Self {
         let also = |difference| Self { category: format!("also {}", category(call)), ..difference };
         match (unmade.iter().find(|recorded| recorded.to_string() == call.to_string()), unmade.first()) {
             (Some(recorded), _) => {
@@ -44,11 +44,11 @@ impl Difference {
         }
     }
 
-    pub(super) fn dropped(call: &Call) -> Self {
+    pub(crate) fn dropped(call: &Call) -> Self {
         Self { category: format!("no longer {}", category(call)), ..Self::new(call, "no longer happens") }
     }
 
-    pub(super) fn of_outcome(recorded: &Outcome, now: &Outcome) -> Self {
+    pub(crate) fn of_outcome(recorded: &Outcome, now: &Outcome) -> Self {
         let category = match (Ending::of(recorded), Ending::of(now)) {
             (recorded, now) if recorded == now => format!("end as {} with other details", now.name()),
             (recorded, now) => format!("end as {} instead of {}", now.name(), recorded.name()),
@@ -65,7 +65,7 @@ impl fmt::Display for Difference {
 }
 
 /// Equal but for the order of members in their JSON, which a `HashMap` would change.
-pub(super) fn same_call(recorded: &Call, call: &Call, ignored: &[String]) -> bool {
+pub(crate) fn same_call(recorded: &Call, call: &Call, ignored: &[String]) -> bool {
     let same_target = match (recorded, call) {
         (Call::Request(a), Call::Request(b)) => {
             a.key == b.key && a.kind.name() == b.kind.name() && a.subresource == b.subresource

@@ -4,36 +4,21 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{
-    holes::Text,
-    managed_fields, ordered,
+    Template, managed_fields, ordered,
     words::{self, pick, word},
 };
 
 const TOKEN_VOLUME: &str = "kube-api-access-~token~";
 
-pub(super) struct Template {
-    /// A replica's `namespace/name`, up to its random suffix.
-    pub(super) key_prefix: String,
-    pub(super) metadata: Text,
-    pub(super) spec: Text,
-    pub(super) status: Text,
-}
-
-impl Template {
-    pub(super) fn generate(rng: &mut Rng) -> Self {
-        let (namespace, app) = (format!("team-{}", word(rng)), format!("{}-{}", word(rng), word(rng)));
-        let mut metadata = metadata(rng, &namespace, &app);
-        let spec = spec(rng, &app);
-        let status = status(rng, &spec);
-        metadata["managedFields"] = managed_fields::of(&metadata, &spec, &status);
-        let text = |field, value| Text::new(&ordered::to_json(field, value));
-        Self {
-            key_prefix: format!("{namespace}/{}", metadata["generateName"].as_str().expect("it is text")),
-            metadata: text("metadata", &metadata),
-            spec: text("spec", &spec),
-            status: text("status", &status),
-        }
-    }
+pub(super) fn template(rng: &mut Rng) -> Template {
+    let (namespace, app) = (format!("team-{}", word(rng)), format!("{}-{}", word(rng), word(rng)));
+    let mut metadata = metadata(rng, &namespace, &app);
+    let spec = spec(rng, &app);
+    let status = status(rng, &spec);
+    metadata["managedFields"] = managed_fields::of(&metadata, &spec, &status);
+    let [head, spec, status] = [("metadata", &metadata), ("spec", &spec), ("status", &status)]
+        .map(|(field, value)| ordered::to_json(field, value));
+    Template::new(&metadata, &head, &format!(r#""spec":{spec},"status":{status}"#))
 }
 
 fn metadata(rng: &mut Rng, namespace: &str, app: &str) -> Value {

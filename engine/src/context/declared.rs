@@ -12,7 +12,10 @@ use decklog_store::{
 };
 use parking_lot::Mutex;
 
-use crate::{decode::Decoder, services::Services, styles::OWNER_LABEL};
+use crate::{decode::Decoder, services::Services};
+
+/// The label by which a child names its owner's UID.
+pub(crate) const OWNER_LABEL: &str = "decklog.dev/owner-uid";
 
 /// What a controller may ask the API server for, about one kind. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,12 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, RunId, Series, State, Step, Verb};
+use decklog_store::{
+    Answer, Availability, Call, Key, Kind, Name, Position, Query, Request, RunId, Series, State, Step, Verb,
+};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Difference, difference::same_call, trace::Traced};
+use crate::difference::{Difference, same_call};
+
+/// A recorded step, with the state that it saw.
+pub(crate) struct Traced {
+    pub(crate) position: Position,
+    pub(crate) step: Step,
+    /// The step with its withheld values, if the key has opened them.
+    pub(crate) clear: Option<Box<Step>>,
+    pub(crate) state: State,
+}
 
 pub(crate) struct Tape {
     steps: Vec<Traced>,
@@ -32,17 +43,17 @@ struct Cursor {
 }
 
 #[derive(Default)]
-pub(super) struct Findings {
+pub(crate) struct Findings {
     /// A call that the recorded run did not make.
-    pub(super) surprise: Option<Call>,
-    pub(super) saw_placeholders: bool,
-    pub(super) missed_cache: bool,
+    pub(crate) surprise: Option<Call>,
+    pub(crate) saw_placeholders: bool,
+    pub(crate) missed_cache: bool,
     /// The JSON with unsealed values that the run has seen, and the kind if it is an object.
-    pub(super) withheld: Vec<(Option<Kind>, Vec<u8>)>,
+    pub(crate) withheld: Vec<(Option<Kind>, Vec<u8>)>,
 }
 
 impl Tape {
-    pub(super) fn new(run: RunId, state: State, steps: Vec<Traced>, ignored: Arc<[String]>) -> Self {
+    pub(crate) fn new(run: RunId, state: State, steps: Vec<Traced>, ignored: Arc<[String]>) -> Self {
         let cursor = Cursor {
             taken: vec![false; steps.len()],
             first_open: 0,
@@ -143,7 +154,7 @@ impl Tape {
     }
 
     /// For a handler that is stuck: passes over steps that are no decisions, which changed code may have dropped.
-    pub(super) fn skip_unasked(&self) -> bool {
+    pub(crate) fn skip_unasked(&self) -> bool {
         let mut cursor = self.cursor.lock();
         let open =
             self.steps.get(cursor.first_open).filter(|open| cursor.waiting > 0 && !matches!(open.step, Step::Call(_)));
@@ -152,14 +163,14 @@ impl Tape {
     }
 
     /// Resolves once the handler has made a call that the recorded run did not.
-    pub(super) async fn surprised(&self) {
+    pub(crate) async fn surprised(&self) {
         self.until(|cursor| cursor.findings.surprise.is_some()).await;
     }
 
     /// What the handler came across, and how its calls differ from the recorded ones.
     ///
     /// A record that breaks off is no evidence against calls beyond its end.
-    pub(super) fn conclude(&self, breaks_off: bool) -> (Findings, Option<Difference>) {
+    pub(crate) fn conclude(&self, breaks_off: bool) -> (Findings, Option<Difference>) {
         let mut cursor = self.cursor.lock();
         let unmade: Vec<_> = self
             .open(&cursor)

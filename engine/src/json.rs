@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 const IDENTITIES: [&str; 7] = ["name", "type", "uid", "mountPath", "containerPort", "port", "ip"];
 
 /// Makes in `stored` the edit that turned `old` into `new`. `old` is what a Rust type kept of `stored`.
-pub(super) fn carry(old: &Value, new: &Value, stored: &mut Value) {
+pub(crate) fn carry(old: &Value, new: &Value, stored: &mut Value) {
     match (old, new, stored) {
         (Value::Object(old), Value::Object(new), Value::Object(stored)) => {
             for (name, old) in old {
@@ -50,7 +50,7 @@ fn identity(element: &Value) -> Option<&Value> {
 }
 
 /// Both edits of `base`, unless they change one field in different ways. Conditions count as fields.
-pub(super) fn merge(base: &Value, ours: &Value, theirs: &Value) -> Option<Value> {
+pub(crate) fn merge(base: &Value, ours: &Value, theirs: &Value) -> Option<Value> {
     if base == ours || ours == theirs {
         return Some(theirs.clone());
     }
@@ -73,7 +73,7 @@ pub(super) fn merge(base: &Value, ours: &Value, theirs: &Value) -> Option<Value>
 }
 
 /// The merge patch that turns `old` into `new`.
-pub(super) fn patch(old: &Value, new: &Value) -> Value {
+pub(crate) fn patch(old: &Value, new: &Value) -> Value {
     let (Value::Object(old_members), Value::Object(new_members)) = (old, new) else { return new.clone() };
     let names = old_members.keys().chain(new_members.keys()).filter(|name| old[name] != new[name]);
     names.map(|name| (name.clone(), patch(&old[name], &new[name]))).collect()
@@ -83,7 +83,7 @@ pub(super) fn patch(old: &Value, new: &Value) -> Value {
 ///
 /// Other writers and the server's defaults may add members, except to what an apply replaces whole: a selector, or a
 /// list whose elements have no identity.
-pub(super) fn covers(live: &Value, wanted: &Value) -> bool {
+pub(crate) fn covers(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (Value::Object(_), Value::Object(members)) => members.iter().all(|(name, wanted)| match &**name {
             _ if name == "selector" || name.ends_with("Selector") => live[name] == *wanted,
@@ -101,12 +101,12 @@ pub(super) fn covers(live: &Value, wanted: &Value) -> bool {
 }
 
 /// An object without what the server changes on any write.
-pub(super) fn content(object: &Value) -> Value {
+pub(crate) fn content(object: &Value) -> Value {
     without_metadata(object.clone(), &["resourceVersion", "generation", "managedFields"])
 }
 
 /// An object without what the server adds to it.
-pub(super) fn unstored(object: Value) -> Value {
+pub(crate) fn unstored(object: Value) -> Value {
     without_metadata(content(&object), &["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"])
 }
 

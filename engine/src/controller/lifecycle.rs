@@ -19,8 +19,8 @@ pub(crate) struct Lifecycle {
     /// Each name with its cleanup, in the order in which they run.
     pub(crate) finalizers: Vec<(String, Arc<Handler>)>,
     /// It is given the first state as its input's object.
-    pub(super) created: Option<Arc<Handler>>,
-    pub(super) updated: Option<Arc<Handler>>,
+    pub(crate) created: Option<Arc<Handler>>,
+    pub(crate) updated: Option<Arc<Handler>>,
     /// The finalizer of the controller's child sets. They add it to the objects that need it, and it runs last.
     pub(crate) of_children: Option<(String, Arc<Handler>)>,
     /// It is given the last known state as its input's object.

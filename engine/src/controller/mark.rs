@@ -4,34 +4,34 @@ use decklog_store::{Key, Kind, Object as Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The label that has the owner's UID.
-pub(crate) const OWNER_LABEL: &str = "decklog.dev/owner-uid";
+use crate::context::OWNER_LABEL;
+
 /// The annotation that has the [`Mark`].
-pub(super) const MARK: &str = "decklog.dev/child";
+pub(crate) const MARK: &str = "decklog.dev/child";
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     #[serde(flatten)]
-    pub(super) set: SetId,
+    pub(crate) set: SetId,
     /// The child itself, since tools copy labels and annotations to objects that are no children.
-    pub(super) child: String,
+    pub(crate) child: String,
     /// Of what was last produced for it.
-    pub(super) digest: String,
+    pub(crate) digest: String,
     /// Whether the owner's finalizer deletes it.
-    pub(super) finalized: bool,
+    pub(crate) finalized: bool,
 }
 
 /// Names a set. It has no API version, so that a new version of the owner's kind orphans nothing.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct SetId {
-    pub(super) controller: String,
+pub(crate) struct SetId {
+    pub(crate) controller: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub(super) set: String,
-    pub(super) owner: Owner,
+    pub(crate) set: String,
+    pub(crate) owner: Owner,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Owner {
+pub(crate) struct Owner {
     /// The plural and the group.
     resource: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -43,30 +43,30 @@ pub(super) struct Owner {
 
 impl Mark {
     /// The mark of an object, unless it has none or has another's.
-    pub(super) fn of(object: &Value, kind: &Kind, key: &Key) -> Option<Self> {
+    pub(crate) fn of(object: &Value, kind: &Kind, key: &Key) -> Option<Self> {
         let mark: Self = serde_json::from_str(object["metadata"]["annotations"][MARK].as_str()?).ok()?;
         (mark.child == Self::child(kind, key)).then_some(mark)
     }
 
-    pub(super) fn child(kind: &Kind, key: &Key) -> String {
+    pub(crate) fn child(kind: &Kind, key: &Key) -> String {
         format!("{kind} {}", Key::new(key.namespace(), key.name()))
     }
 }
 
 impl SetId {
     /// Whether two sets of one owner, as told by its UID, are the same. The name of its cluster may have changed.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
         (&self.controller, &self.set) == (&other.controller, &other.set)
     }
 }
 
 impl Owner {
-    pub(super) fn new(kind: &Kind, key: &Key) -> Self {
+    pub(crate) fn new(kind: &Kind, key: &Key) -> Self {
         let (cluster, namespace, name) = (key.cluster().into(), key.namespace().into(), key.name().into());
         Self { resource: resource(kind), cluster, namespace, name }
     }
 
-    pub(super) fn key(&self) -> Key {
+    pub(crate) fn key(&self) -> Key {
         Key::at(&self.cluster, &self.namespace, &self.name)
     }
 }

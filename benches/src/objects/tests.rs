@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn render(pods: &Pods, pod: usize) -> String {
+fn render(pods: &Objects, pod: usize) -> String {
     let mut text = String::new();
     pods.write(pod, Revision::first(48_000_000), Form::Whole, &mut text);
     text
@@ -12,7 +12,7 @@ fn render(pods: &Pods, pod: usize) -> String {
 
 #[test]
 fn pods_follow_their_seed_and_have_the_stated_size() {
-    let pods = Pods::generate(1, TEMPLATES);
+    let pods = Objects::generate(Shape::Pod, 1, TEMPLATES);
     let (mut whole, mut managed) = (0, 0);
     for pod in 0..pods.len() {
         let text = render(&pods, pod);
@@ -21,8 +21,8 @@ fn pods_follow_their_seed_and_have_the_stated_size() {
     }
     let (whole, stripped) = (whole / pods.len(), (whole - managed) / pods.len());
     assert!((10_000..10_800).contains(&whole) && (5_800..6_400).contains(&stripped), "{whole} and {stripped} bytes");
-    assert_eq!(render(&Pods::generate(2, 10), 0), render(&Pods::generate(2, 10), 0));
-    assert_ne!(render(&Pods::generate(2, 10), 0), render(&Pods::generate(3, 10), 0));
+    assert_eq!(render(&Objects::generate(Shape::Pod, 2, 10), 0), render(&Objects::generate(Shape::Pod, 2, 10), 0));
+    assert_ne!(render(&Objects::generate(Shape::Pod, 2, 10), 0), render(&Objects::generate(Shape::Pod, 3, 10), 0));
 }
 
 #[tokio::test]
@@ -30,7 +30,7 @@ async fn the_real_server_serves_the_same_bytes() {
     let Some(server) = Server::shared().await else { return };
     let (client, namespace) = (server.client(), server.namespace("pods").await);
     let chosen_by_server = Regex::new(r#""(namespace|uid|resourceVersion|creationTimestamp|time)":"[^"]*""#).unwrap();
-    let pods = Pods::generate(1, 20);
+    let pods = Objects::generate(Shape::Pod, 1, 20);
     for pod in 0..pods.len() {
         let generated = render(&pods, pod);
         let mut body: Value = serde_json::from_str(&generated).unwrap();

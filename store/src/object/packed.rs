@@ -1,0 +1,88 @@
+//! Compressed JSON, which an object's siblings may share.
+
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock, Weak},
+};
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Dictionary, MAX_BYTES, dictionary};
+
+/// JSON that this many objects share is kept in the clear too, which costs each a sixteenth of its size at most.
+const SHARED_BY_MANY: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Packed {
+    size: u32,
+    pub(super) dictionary_id: Option<u32>,
+    #[serde(with = "serde_bytes")]
+    pub(super) bytes: Box<[u8]>,
+    #[serde(skip)]
+    dictionary: OnceLock<Arc<Dictionary>>,
+    #[serde(skip)]
+    unpacked: OnceLock<Box<[u8]>>,
+}
+
+impl Packed {
+    pub(super) fn new(json: &[u8], dictionary: Option<&Arc<Dictionary>>) -> Self {
+        Self {
+            size: json.len() as u32,
+            dictionary_id: dictionary.map(|dictionary| dictionary.id()),
+            // Copied, because shrinking in place would leave the allocator a hole per object.
+            bytes: dictionary::compress(json, dictionary.map(Arc::as_ref)).as_slice().into(),
+            dictionary: dictionary.cloned().map(OnceLock::from).unwrap_or_default(),
+            unpacked: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    pub(super) fn json(self: &Arc<Self>) -> Option<Cow<'_, [u8]>> {
+        if let Some(json) = self.unpacked.get() {
+            return Some(Cow::Borrowed(json));
+        }
+        // Placeholders can make the stored form of an object longer than the limit.
+        let json = dictionary::decompress(
+            &self.bytes,
+            self.size().min(8 * MAX_BYTES),
+            self.dictionary.get().map(Arc::as_ref),
+        )?;
+        Some(match Arc::strong_count(self) {
+            SHARED_BY_MANY.. => Cow::Borrowed(self.unpacked.get_or_init(|| json.into())),
+            _ => Cow::Owned(json),
+        })
+    }
+
+    /// Gives what was read from disk its dictionary. False if that is not to be found.
+    pub(super) fn link(&self, find: impl FnOnce(u32) -> Option<Arc<Dictionary>>) -> bool {
+        match self.dictionary_id {
+            Some(id) if self.dictionary.get().is_none() => find(id).map(|found| self.dictionary.set(found)).is_some(),
+            _ => true,
+        }
+    }
+}
+
+/// Lets siblings that are read from disk share again. Each record has its own copy, so that it can be read alone.
+#[derive(Default)]
+pub(crate) struct Siblings {
+    seen: HashMap<u32, Weak<Packed>>,
+    sweep_at: usize,
+}
+
+impl Siblings {
+    pub(super) fn share(&mut self, packed: &mut Arc<Packed>) {
+        let seen = self.seen.entry(crc32fast::hash(&packed.bytes)).or_default();
+        match seen.upgrade().filter(|seen| (&seen.bytes, seen.dictionary_id) == (&packed.bytes, packed.dictionary_id)) {
+            Some(same) => *packed = same,
+            None => *seen = Arc::downgrade(packed),
+        }
+        if self.seen.len() > self.sweep_at {
+            self.seen.retain(|_, seen| seen.strong_count() > 0);
+            self.sweep_at = 1024 + 2 * self.seen.len();
+        }
+    }
+}
