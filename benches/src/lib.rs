@@ -4,6 +4,7 @@
 //! contender, in turn. It reads CPU time and memory from `/proc`, so it needs Linux.
 
 mod cases;
+mod chart;
 mod contenders;
 mod feed;
 mod objects;
@@ -45,6 +46,9 @@ struct Args {
     /// Make the Pods from those in this state directory or exported file
     #[arg(long, value_name = "PATH")]
     journal: Option<PathBuf>,
+    /// Also draw the ratios as an SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 /// The whole of the binary `contender`, which takes its job as JSON.
@@ -61,7 +65,7 @@ pub fn harness() -> Result<ExitCode> {
 }
 
 fn benchmark() -> Result<()> {
-    let Args { case: chosen, json, objects, rounds, repeats, seed, journal, .. } = Args::parse();
+    let Args { case: chosen, json, objects, rounds, repeats, seed, journal, chart, .. } = Args::parse();
     process::build_contender()?;
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build, so its figures mean nothing. Use --release.");
@@ -77,6 +81,7 @@ fn benchmark() -> Result<()> {
             rows.push(row);
         }
     }
+    chart.iter().try_for_each(|path| std::fs::write(path, chart::svg(&rows)))?;
     if !json {
         println!("{objects} Pods, {rounds} rounds, seed {seed}; median of {repeats} ± half the range\n");
         print!("{}", report::table(&rows));

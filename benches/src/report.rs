@@ -6,11 +6,11 @@ use crate::contenders::Side;
 
 #[derive(Clone)]
 pub(crate) struct Row {
-    name: String,
+    pub(crate) name: String,
     unit: &'static str,
     is_higher_better: bool,
     /// How many times better than the peer Decklog should be.
-    target: f64,
+    pub(crate) target: f64,
     values: Vec<(Side, f64)>,
 }
 
@@ -69,7 +69,7 @@ impl Row {
     }
 
     /// How many times better than the peer Decklog is.
-    fn ratio(&self) -> Option<f64> {
+    pub(crate) fn ratio(&self) -> Option<f64> {
         let (ours, peer) = (self.summary(Side::Ours)?.median, self.summary(Side::Peer)?.median);
         Some(if self.is_higher_better { ours / peer } else { peer / ours })
     }

@@ -16,7 +16,7 @@ use axum::{
 };
 use decklog::{Engine, Options, prelude::*};
 use k8s::core::v1::ConfigMap;
-use kube::api::Patch;
+
 use tokio::net::TcpListener;
 
 type Name = Path<(String, String)>;

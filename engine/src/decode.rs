@@ -85,7 +85,8 @@ impl Decoder {
 fn with_empty_spec<T: DeserializeOwned>(json: &str) -> Option<T> {
     let mut object: serde_json::Map<_, _> = serde_json::from_str(json).ok()?;
     let was_absent = object.insert("spec".into(), serde_json::json!({})).is_none();
-    was_absent.then(|| serde_json::from_value(object.into()).ok())?
+    // From text again, since each other source would compile the whole type once more.
+    was_absent.then(|| serde_json::from_str(&serde_json::Value::from(object).to_string()).ok())?
 }
 
 /// Decodes, or names the object and the field that does not fit.

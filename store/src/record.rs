@@ -186,6 +186,23 @@ impl Record {
         objects.into_iter().flatten()
     }
 
+    /// Makes its objects hold nothing of any other.
+    pub(crate) fn detach_objects(&mut self) {
+        let detach = |object: &mut Arc<Object>| *object = Arc::new(object.alone());
+        match self {
+            Self::Changed { object, .. }
+            | Self::Removed { object, .. }
+            | Self::Overlaid { overlay: Overlay::Present(object), .. }
+            | Self::Owed { deletion: Deletion { last: object, .. }, .. } => detach(object),
+            Self::RunStarted(start) => match &mut start.delivery {
+                Some(Delivery::Created(object) | Delivery::Deleted(Deletion { last: object, .. })) => detach(object),
+                Some(Delivery::Updated { old, new }) => [old, new].into_iter().for_each(detach),
+                Some(Delivery::Generic(_)) | None => {}
+            },
+            _ => {}
+        }
+    }
+
     /// The record for [`Entry::sealed`], unless it is too large to share a block with its withheld form.
     pub fn sealed(&self, key: &SealingKey) -> Option<Sealed> {
         let mut clear = Vec::new();

@@ -13,6 +13,7 @@ mod requests;
 mod restart;
 mod scopes;
 mod secrets;
+mod stored;
 mod support;
 mod verdicts;
 mod watches;

@@ -16,11 +16,11 @@ mod loopback;
 mod manual;
 mod proxy;
 mod server;
-#[path = "../../engine/examples/service.rs"]
+#[path = "examples/service.rs"]
 pub mod service;
 mod share;
 mod skip;
-#[path = "../../engine/examples/website.rs"]
+#[path = "examples/website.rs"]
 pub mod website;
 
 pub use eventually::{eventually, eventually_within};

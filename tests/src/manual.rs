@@ -10,6 +10,8 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     debugging: "debugging.md",
+    porting: "porting.md",
+    production: "production.md",
     ensure: "styles/ensure.md",
     generating: "styles/generating.md",
     status: "styles/status.md",

@@ -45,7 +45,7 @@ pub(crate) struct Desk {
     pub(super) handler: Arc<Handler>,
     pub(crate) phase: Signal<Phase>,
     pub(super) has_work: Notify,
-    /// Whether work has begun in any cluster.
+    /// Whether work has begun in any cluster, and the engine still leads.
     pub(super) has_opened: watch::Sender<bool>,
     pub(super) damper: Mutex<Damper>,
     pub(crate) meters: Meters,
@@ -100,7 +100,7 @@ impl Desk {
     pub(crate) fn open_lanes(&self, world: &World) {
         let term = world.leadership.term();
         self.lanes.lock().values_mut().for_each(|lane| lane.is_open &= Some(lane.term) == term);
-        let Some(term) = term else { return };
+        let Some(term) = term else { return self.has_opened.send_modify(|has_opened| *has_opened = false) };
         *self.kept_deletions.lock() = KeptDeletions::default();
         let (state, now) = (world.journal.view(), world.host.now());
         let closed: Vec<_> =
@@ -109,6 +109,7 @@ impl Desk {
             closed.iter().filter(|cluster| world.knows_clusters() && self.spec.can_run_in(&state, cluster, term))
         {
             self.in_lane(cluster, |lane| {
+                lane.queue.drop_changes();
                 let work = state.work(&self.spec.name).filter(|(key, _)| key.cluster() == &**cluster);
                 work.for_each(|(key, work)| lane.queue.restore(key, work, now));
             });
@@ -215,10 +216,9 @@ impl Desk {
                 self.persist(world, changed, Schedule::default());
             });
         }
+        // Every object is run at a takeover.
         if world.leadership.term().is_none() {
-            // Every object is run at a takeover.
-            let mut kept = self.kept_deletions.lock();
-            return deletion.iter().for_each(|it| kept.add(&self.spec.name, &it.last, &mut world.journal.lock()));
+            return;
         }
         let takes_all = source.is_own && self.spec.deliveries == Deliveries::All;
         let delivery = deletion.map(Delivery::Deleted).or_else(|| {
@@ -233,6 +233,14 @@ impl Desk {
                 Some(delivery) => self.deliver(lane, &key, delivery, trigger(), now),
                 None => lane.queue.trigger(&key, trigger(), now),
             });
+        }
+    }
+
+    /// Has a standby let go of its oldest deletion, if this one makes too many.
+    pub(crate) fn bound_deletions(&self, world: &World, deletion: &Deletion) {
+        let oldest = world.leadership.term().is_none().then(|| self.kept_deletions.lock().add(&deletion.last));
+        if let Some((key, uid)) = oldest.flatten() {
+            world.journal.append(Record::Settled { controller: self.spec.name.clone(), key, uid });
         }
     }
 

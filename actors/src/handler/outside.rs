@@ -15,12 +15,18 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// Reads the controller's streams until they end. A panic ends only its own stream.
 pub(super) async fn pump(world: Arc<World>, desk: Arc<Desk>) {
-    // An object's creation comes before any other event about it.
-    desk.has_opened.subscribe().wait_for(|has_opened| *has_opened).await.ok();
+    // An object's creation comes before any other event about it, and a standby leaves the events to the leader.
+    let opened = async || {
+        while !*desk.has_opened.borrow() {
+            desk.has_opened.subscribe().wait_for(|has_opened| *has_opened).await.ok();
+        }
+    };
+    opened().await;
     let read = async |open: &Arc<crate::Outside>| {
         let mut events = open().enumerate();
         while let Some((count, (key, event))) = events.next().await {
             desk.post(&world, key, event);
+            opened().await;
             if count % BATCH == BATCH - 1 {
                 tokio::task::yield_now().await;
                 while desk.undelivered() >= BACKLOG {

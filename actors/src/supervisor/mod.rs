@@ -170,6 +170,8 @@ impl KindSupervisor {
     ) {
         let Feed { world, cache, scope, .. } = &*self.0;
         let state = world.journal.view();
+        // No leader may have seen the deletions that the first sync finds, so a standby keeps them all.
+        let is_first_sync = !state.cache(*cache).is_some_and(Cache::is_confirmed);
         let route = |subscriber: &Subscriber, difference: &Difference| match difference.is_news {
             true => subscriber.desk.route(&subscriber.source, &difference.change, &state),
             false => Vec::new(),
@@ -205,6 +207,7 @@ impl KindSupervisor {
         for (subscriber, keys) in told.iter().zip(keys) {
             for ((Difference { change, .. }, position), keys) in differences.iter().zip(&positions).zip(keys) {
                 let deletion = deletion(subscriber, change, &keys);
+                deletion.iter().filter(|_| !is_first_sync).for_each(|it| subscriber.desk.bound_deletions(world, it));
                 subscriber.desk.observe(world, &subscriber.source, change, *position, keys, deletion);
             }
         }

@@ -31,7 +31,7 @@ pub(super) fn steady(input: &Input) -> Result<Vec<Row>> {
         process.settle()?;
 
         let sent = trickle(&feed, &pods, input.rounds);
-let (work, starts) = process.await_runs(sent.len())?;
+        let (work, starts) = process.await_runs(sent.len())?;
         let mut delays: Vec<_> = starts.iter().map(|(version, start)| start.duration_since(sent[version])).collect();
         delays.sort();
         Ok(([delays[delays.len() * 99 / 100].as_secs_f64() * 1e6], work))
@@ -40,13 +40,13 @@ let (work, starts) = process.await_runs(sent.len())?;
 
 /// Changes a Pod's status each millisecond, for half a second a round. Gives when each version was sent.
 pub(super) fn trickle(feed: &Feed, pods: &Objects, rounds: usize) -> HashMap<u64, Timestamp> {
-let (began, mut sent) = (Instant::now(), HashMap::new());
-for (turn, pod) in (0..).zip(pods.shuffled().take(500 * rounds)) {
-thread::sleep((began + INTERVAL * turn).saturating_duration_since(Instant::now()));
-sent.insert(feed.version() + 1, Timestamp::now());
-feed.publish([(pod, Change::Status)]);
-}
-sent
+    let (began, mut sent) = (Instant::now(), HashMap::new());
+    for (turn, pod) in (0..).zip(pods.shuffled().take(500 * rounds)) {
+        thread::sleep((began + INTERVAL * turn).saturating_duration_since(Instant::now()));
+        sent.insert(feed.version() + 1, Timestamp::now());
+        feed.publish([(pod, Change::Status)]);
+    }
+    sent
 }
 
 pub(super) fn behind_a_backlog(input: &Input) -> Result<Vec<Row>> {

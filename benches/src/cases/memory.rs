@@ -17,7 +17,8 @@ pub(super) fn measure(input: &Input) -> Result<Vec<Row>> {
         let mut process = Process::start(Job { side, is_filtered: true, ..job })?;
         process.expect_runs(pods.len())?;
         super::latency::trickle(&feed, &pods, input.rounds);
-process.settle()?; let steady = process.resident_mib()?;
+        process.settle()?;
+        let steady = process.resident_mib()?;
 
         process.reset_peak()?;
         feed.force_relist(pods.shuffled().map(|pod| (pod, Change::Status)))?;

@@ -1,7 +1,7 @@
 //! `manifests`.
 
 use clap::{ArgMatches, Args, Command, parser::ValueSource};
-use decklog_store::{LOCAL, withhold};
+use decklog_store::{LOCAL, withhold::SENSITIVE};
 use serde_json::{Value, json};
 
 use super::{Conclusion, Output, run::PortableFlags};
@@ -50,7 +50,13 @@ impl ManifestFlags {
         let mut objects = app.rbac(&self.portable.options(true), &self.install_namespace, cluster)?;
         if cluster == LOCAL {
             let name = objects[0]["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-            let invocation = Invocation::of(run, given, &config, &name);
+            let is_label =
+                name.len() <= 52 && !name.contains('.') && name.starts_with(|c: char| c.is_ascii_lowercase());
+            anyhow::ensure!(
+                is_label,
+                "{name:?} cannot name a StatefulSet; give a --lease-name of up to 52 letters, digits and '-'"
+            );
+            let invocation = Invocation::of(run, given, &serde_json::from_str(&config)?, &name);
             objects.extend(self.workload(&name, self.image.as_ref().unwrap_or(&default_image), invocation));
         }
         Output::documents(&objects)
@@ -117,9 +123,8 @@ impl ManifestFlags {
 
 impl Invocation {
     /// A value that `config` holds as sensitive is not printed, but read from a Secret named `secret`.
-    fn of(run: &Command, given: &ArgMatches, config: &str, secret: &str) -> Self {
-        let (mut invocation, withheld) =
-            (Self { args: vec!["run".into()], ..Self::default() }, withhold::sensitive_values(config));
+    fn of(run: &Command, given: &ArgMatches, config: &Value, secret: &str) -> Self {
+        let mut invocation = Self { args: vec!["run".into()], ..Self::default() };
         let is_given =
             |id: &str| given.ids().any(|it| it == id) && given.value_source(id) == Some(ValueSource::CommandLine);
         for flag in run.get_arguments().filter(|flag| is_given(flag.get_id().as_str())) {
@@ -131,9 +136,7 @@ impl Invocation {
                 continue;
             }
             for value in given.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy()) {
-                let quoted = json!(value).to_string();
-                let count = |json: &str| json.matches(quoted.trim_matches('"')).count();
-                let value = if !value.is_empty() && count(config) > count(&withheld) {
+                let value = if is_sensitive(config, id, &value) {
                     let source = json!({"secretKeyRef": {"name": secret, "key": flag.get_long().unwrap_or(id)}});
                     invocation.env.push(json!({"name": id.to_uppercase(), "valueFrom": source}));
                     format!("$({})", id.to_uppercase())
@@ -145,5 +148,33 @@ impl Invocation {
             }
         }
         invocation
+    }
+}
+
+/// Whether a flag's field holds a sensitive value or, should serde have renamed the field, any holds this one.
+fn is_sensitive(config: &Value, flag: &str, given: &str) -> bool {
+    match config {
+        Value::Object(fields) => fields.iter().any(|(name, value)| match name.as_str() {
+            SENSITIVE => value.as_str() == Some(given),
+            name => (name == flag && value.to_string().contains(SENSITIVE)) || is_sensitive(value, flag, given),
+        }),
+        Value::Array(values) => values.iter().any(|value| is_sensitive(value, flag, given)),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_sensitive_flag_is_read_from_a_secret() {
+        let flags = ["token", "pin", "age"].map(|name| clap::Arg::new(name).long(name));
+        let run = Command::new("run").args(flags);
+        let given = run.clone().get_matches_from(["run", "--token=ab12c", "--pin=0x10", "--age=12"]);
+        let config = json!({"Token": {SENSITIVE: "ab12c"}, "pin": {SENSITIVE: 16}, "age": 12});
+        let Invocation { args, env } = Invocation::of(&run, &given, &config, "shop");
+        assert_eq!(args, ["run", "--token=$(TOKEN)", "--pin=$(PIN)", "--age=12"]);
+        assert_eq!(env[0], json!({"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "shop", "key": "token"}}}));
     }
 }

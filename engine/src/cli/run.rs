@@ -95,7 +95,11 @@ impl EngineFlags {
             let (config, listener) = (self.connection.config().await?, self.listen().await?);
             let app = app(&config).await?;
             let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-            let engine = app.start(config, options).await?;
+            let engine = tokio::select! {
+            started = app.start(config, options) => started?,
+            _ = terminate.recv() => anyhow::bail!("terminated while the state directory was being read"),
+            _ = interrupt.recv() => anyhow::bail!("interrupted while the state directory was being read"),
+            };
             if let Some(listener) = listener {
                 tracing::info!("serving metrics and probes at http://{}", listener.local_addr()?);
                 tokio::spawn(

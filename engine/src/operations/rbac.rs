@@ -84,7 +84,7 @@ impl Grants {
                 }
                 // An Event lies beside its object, or in `default` if that has no namespace.
                 let beside = if kind.is_namespaced() { place } else { Some("default") };
-                if declared.kind.is_some() {
+                if declared.kind.as_ref().is_some_and(|own| own == kind || *access > Access::Read) {
                     self.add(beside, Resource::of("events.k8s.io", "events"), &["create", "patch"]);
                 }
             }

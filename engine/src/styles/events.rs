@@ -105,7 +105,7 @@ impl<K: Object> Controller<K> {
     /// [`on_generic`](Self::on_generic), and trigger the main handler if there is one.
     ///
     /// `open` is called once, on the controller's thread when it starts to work, and never in replay. The stream is
-    /// not read while about 4,096 events wait. Those that wait when the engine stops are lost.
+    /// not read on a standby, or while about 4,096 events wait. Those that wait when the engine stops are lost.
     pub fn stream<S, E>(mut self, open: impl FnOnce() -> S + Send + 'static) -> Self
     where
         S: Stream<Item = (Key, E)> + 'static,

@@ -1,4 +1,4 @@
-//! The operator against the [model](super::model), for `decklog chaos cce` and for tests.
+//! The operator against the [model], for `decklog chaos cce` and for tests.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 

@@ -23,7 +23,7 @@ pub(super) fn between(mut old: &[u8], mut new: &[u8], limit: usize) -> Option<Ve
         }
         let (dropped, inserted) = realign(old, new, limit.checked_sub(edits.len())?)?;
         [kept, dropped, inserted].into_iter().for_each(|count| encode_varint(count as u64, &mut edits));
-edits.extend(&new[..inserted]);
+        edits.extend(&new[..inserted]);
         (old, new) = (&old[dropped..], &new[inserted..]);
     }
 }
@@ -37,7 +37,7 @@ fn apply(mut old: &[u8], mut edits: &[u8]) -> Option<Vec<u8>> {
     let mut new = Vec::with_capacity(old.len() + edits.len());
     while !edits.is_empty() {
         let mut count = || usize::try_from(decode_varint(&mut edits).ok()?).ok();
-let (kept, dropped, inserted) = (count()?, count()?, count()?);
+        let (kept, dropped, inserted) = (count()?, count()?, count()?);
         new.extend(old.split_off(..kept)?);
         new.extend(edits.split_off(..inserted)?);
         old = old.get(dropped..)?;

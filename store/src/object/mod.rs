@@ -144,7 +144,10 @@ impl Object {
         let (body, edits) = edited.unwrap_or_else(|| {
             // An object's own first body is no sibling's.
             let is_sibling = |it: &&Self| {
-                it.relations().1.as_bytes() == parsed.owners && (previous.is_none() || !it.body.edits.is_empty())
+                let has_same_owners = it.relations().1.as_bytes() == parsed.owners && parsed.owners.contains(&b'{');
+                has_same_owners
+                    && it.key.namespace() == key.namespace()
+                    && (previous.is_none() || !it.body.edits.is_empty())
             };
             let sibling = similar.filter(is_sibling).map(|sibling| &*sibling.body);
             (Arc::new(Body::new(&stored, sibling, dictionary)), Box::default())
@@ -270,6 +273,13 @@ impl Object {
         self.body.base.link(find)
     }
 
+    /// The same with nothing in it of a sibling, a dictionary or an earlier version.
+    pub(crate) fn alone(&self) -> Self {
+        let (key, uid, relations) = (self.key.clone(), self.uid.clone(), self.relations.clone());
+        let revision = Revision { edits: Box::default(), ..self.revision.clone() };
+        Self { key, uid, relations, body: Arc::new(Body::new(&self.stored_json(), None, None)), revision }
+    }
+
     /// Whether its JSON was compressed for it alone.
     fn has_own_base(&self) -> bool {
         self.body.edits.is_empty() && self.revision.edits.is_empty()
@@ -277,9 +287,9 @@ impl Object {
 
     fn lineage(&self) -> u32 {
         self.body.checksum ^ crc32fast::hash(self.relations.as_bytes())
-}
+    }
 
-/// The JSON of its labels and of its owners.
+    /// The JSON of its labels and of its owners.
     fn relations(&self) -> (&str, &str) {
         self.relations.split_once('\0').unwrap_or_default()
     }
@@ -358,6 +368,10 @@ mod tests {
         };
         let (first, mut siblings) = (like(None, &pod(0, "web")), Siblings::default());
         assert!(like(Some(&first), &pod(1, "other")).has_own_base());
+        let small = json!({"metadata": {"name": "small", "ownerReferences": [{"name": "web"}]}}).to_string();
+        assert!(like(Some(&first), &small).has_own_base());
+        let ownerless = |n| pod(n, "web").replace("ownerReferences", "unowned");
+        assert!(like(Some(&like(None, &ownerless(0))), &ownerless(1)).has_own_base());
         let read_back = |n| {
             let (object, mut bytes) = (like(Some(&first), &pod(n, "web")), Vec::new());
             assert!(Arc::ptr_eq(&object.body.base, &first.body.base) && object.body.edits.len() < 20);

@@ -147,11 +147,11 @@ fn flat_array_end(json: &[u8], start: usize) -> Option<usize> {
     let end = start + memchr::memchr2(b'[', b']', &json[start..])?;
     let (mut quotes, mut escaped_backslashes) = (0_u8, 0_u8);
     // The compiler vectorises a sum and a maximum, which makes this twenty times as fast as with `^` and `|`.
-for (before, byte) in json[start - 1..end].iter().zip(&json[start..end]) {
-quotes = quotes.wrapping_add(u8::from((*byte == b'"') & (*before != b'\\')));
-escaped_backslashes = escaped_backslashes.max(u8::from((*byte == b'\\') & (*before == b'\\')));
-}
-(json[end] == b']' && quotes.is_multiple_of(2) && escaped_backslashes == 0).then_some(end + 1)
+    for (before, byte) in json[start - 1..end].iter().zip(&json[start..end]) {
+        quotes = quotes.wrapping_add(u8::from((*byte == b'"') & (*before != b'\\')));
+        escaped_backslashes = escaped_backslashes.max(u8::from((*byte == b'\\') & (*before == b'\\')));
+    }
+    (json[end] == b']' && quotes.is_multiple_of(2) && escaped_backslashes == 0).then_some(end + 1)
 }
 
 /// The offset past the bracket that closes a container whose content starts at `at`.

@@ -126,6 +126,14 @@ impl Needs {
         }
     }
 
+    /// An object is stored with parts of others, which an export of some objects must not give away.
+    fn confine(&self, mut entry: Entry) -> Entry {
+        if !self.is_everything {
+            entry.record.detach_objects();
+        }
+        entry
+    }
+
     fn keeps(&self, entry: &Entry, state: &State) -> bool {
         let record = &entry.record;
         match (entry.run(), record.cache().and_then(|cache| state.cache(cache)).zip(record.key())) {
@@ -133,7 +141,11 @@ impl Needs {
             _ if self.is_everything => true,
             (None, Some((cache, key))) => self.kept.has(&cache.scope().kind, Some(key)),
             (None, None) => {
-                record.key().is_none() && !matches!(record, Record::Step { .. } | Record::Omitted | Record::Trimmed(_))
+                record.key().is_none()
+                    && !matches!(
+                        record,
+                        Record::Step { .. } | Record::Trained { .. } | Record::Omitted | Record::Trimmed(_)
+                    )
             }
         }
     }
@@ -186,7 +198,7 @@ impl Copy {
         let trimmed = (!needs.is_everything)
             .then(|| Entry { record: Record::Trimmed(Arc::new(needs.kept.clone())), ..end.clone() });
         let kept = source.outline().into_iter().chain(source.objects()).filter(|entry| needs.keeps(entry, source));
-        kept.chain(trimmed).chain([end]).for_each(|entry| self.state.apply(&entry));
+        kept.chain(trimmed).chain([end]).for_each(|entry| self.state.apply(&needs.confine(entry)));
         write_checkpoint(&self.archive, &self.state)?;
         self.segment = Some(Segment::create(&self.archive, position + 1, source.time())?);
         Ok(())
@@ -209,7 +221,7 @@ impl Copy {
         }
         self.exported.records += 1;
         self.exported.runs += u64::from(matches!(entry.record, Record::RunStarted(_)));
-        self.push(entry)
+        self.push(needs.confine(entry))
     }
 
     fn push(&mut self, entry: Entry) -> io::Result<()> {

@@ -84,3 +84,23 @@ fn a_write_from_before_the_export_is_not_blamed_on_the_outside() {
     let why = operator(&["journal", "why", &file, "cm/a-upper", "--json"]).exits(0).json_lines();
     assert!(json!(why).to_string().contains("unrecorded"), "{why:?}");
 }
+
+#[test]
+fn an_export_of_an_object_spans_a_restart_and_holds_no_dictionary_made_of_others() {
+    let state = recorded(pipeline, async |sim| {
+        for number in 0..40 {
+            sim.apply(&config_map(&format!("bulk-{number}"), &"filler ".repeat(1200))).await?;
+        }
+        put(sim, "a", "one").await?;
+        sim.crash();
+        sim.start().await;
+        put(sim, "a", "two").await
+    });
+    let file = export(&state, &["cm/a"]);
+    assert_identical(&file, |(): ()| pipeline());
+    let count = |path, record| {
+        operator(&["journal", "log", path, "--json"]).json_lines().iter().filter(|it| it["record"] == record).count()
+    };
+    assert_eq!([count(state.path(), "trained"), count(&file, "trained"), count(&file, "started")], [1, 0, 2]);
+    assert!(operator(&["journal", "get", &file, "cm/a"]).exits(0).stdout.contains("value: two"));
+}

@@ -80,6 +80,30 @@ fn a_standby_keeps_only_the_latest_deletions() {
     assert!(heard.len() == 4096 && heard.contains("-n4=") && !heard.contains("-n3="), "{}", heard.len());
 }
 
+#[test]
+fn deletions_from_a_replicas_own_downtime_are_all_delivered() {
+    use decklog::sim::{Scenario, Sim};
+    let script = async |sim: &Sim| {
+        for number in 0..4200 {
+            sim.apply(&config_map(&format!("n{number}"), "")).await?;
+        }
+        sim.settle().await;
+        sim.crash();
+        for number in 0..4200 {
+            sim.delete::<ConfigMap>(format!("n{number}")).await?;
+        }
+        sim.start().await;
+        Ok(())
+    };
+    let seen = Seen::new();
+    let shared = seen.clone();
+    Scenario::new("downtime", move || app(observer(&shared)), script).standby().test();
+    assert_eq!(
+        std::collections::BTreeSet::from_iter(seen.all()).iter().filter(|note| note.starts_with('-')).count(),
+        4200
+    );
+}
+
 struct Printer(Seen<()>);
 
 #[tokio::test]

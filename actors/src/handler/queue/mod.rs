@@ -163,6 +163,13 @@ impl Queue {
         });
     }
 
+    /// Drops the creations and updates from an earlier term, which the next leader has seen too.
+    pub(super) fn drop_changes(&mut self) {
+        for slot in self.slots.values_mut() {
+            slot.deliveries.retain(|it| matches!(it, Delivery::Deleted(_) | Delivery::Generic(_)));
+        }
+    }
+
     /// Drops the backoff and timers of a deleted object, so that a successor of the same name starts afresh.
     pub(super) fn forget(&mut self, key: &Key, now: Timestamp) {
         self.edit(key, now, |slot| {

@@ -135,7 +135,9 @@ pub(super) fn published(sim: &Sim) -> Result<()> {
     let endpoints = sim.list::<EndpointSlice>().into_iter().flat_map(|slice| slice.endpoints).flatten();
     let published = BTreeSet::from_iter(endpoints.flat_map(|it| Some((it.target_ref?.name?, it.addresses.concat()))));
     let ips = sim.list::<FlatNetworkIP>();
-    assert_eq!(published, ips.iter().flat_map(|ip| Some((ip.name_any(), ip.address()?.to_string()))).collect());
+    // One that has failed keeps its address from others, and has left its Pod without labels.
+    let usable = ips.iter().filter(|ip| ip.phase() != FAILED);
+    assert_eq!(published, usable.flat_map(|ip| Some((ip.name_any(), ip.address()?.to_string()))).collect());
     assert_eq!(sim.get::<Service>("web-flat-network").is_some(), !ips.is_empty(), "whether there is a twin");
     Ok(())
 }
