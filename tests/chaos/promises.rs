@@ -12,7 +12,10 @@ use decklog::{
     sim::{Actor, Scenario, Sim},
 };
 use decklog_tests::share;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{ConfigMap, Secret},
+};
 use kube::{ResourceExt, api::ObjectMeta};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -187,7 +190,10 @@ fn is_remembered(sim: &Sim) -> Result<()> {
     let ledger = sim.model::<Ledger>();
     let present: BTreeSet<_> = sim.list::<Disk>().iter().map(Disk::tag).collect();
     let deleted: Vec<_> = ledger.seen.lock().difference(&present).map(|uid| ("deleted".into(), uid.clone())).collect();
-    let mut owed = healthy(sim).map(|disk| ("reminded".into(), disk.tag())).chain(deleted);
+    // A timer stays with the state directory that has it, and so does not follow the Lease to another replica.
+    let has_moved = |lease: &Lease| lease.spec.as_ref().is_some_and(|spec| spec.lease_transitions > Some(0));
+    let keeps_timers = !sim.cluster("_election").list().iter().any(has_moved);
+    let mut owed = healthy(sim).filter(|_| keeps_timers).map(|disk| ("reminded".into(), disk.tag())).chain(deleted);
     owed.find(|what| !ledger.heard.lock().contains(what))
         .map_or(Ok(()), |what| Err(format!("{what:?} is unheard").into()))
 }
