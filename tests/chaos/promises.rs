@@ -9,7 +9,7 @@ use std::{
 use decklog::{
     Action, App, Clusters, Context, Controller, Key, Predicate, Result, Sensitive,
     jiff::SignedDuration,
-    sim::{Actor, Scenario, Sim},
+    sim::{Actor, Fault, Injection, Scenario, Sim},
 };
 use decklog_tests::share;
 use k8s_openapi::api::{
@@ -218,6 +218,14 @@ fn the_engine_keeps_its_promises() {
     let report = scenario(Sabotage::None).chaos(0..share(40, 10_000));
     report.assert_passed();
     println!("{report}");
+}
+
+#[test]
+fn a_timer_outlives_the_late_removal_of_its_objects_predecessor() {
+    let at = |fault, step: &str, occurrence| Injection { fault, step: step.into(), occurrence };
+    let faults = [at(Fault::Throttled, "list secrets", 1), at(Fault::SilentWatch, "event on watch disks", 2)];
+    let trial = scenario(Sabotage::None).trial(9907, &faults);
+    assert_eq!((trial.problem.map(|problem| problem.detail), trial.faults.len()), (None, 2));
 }
 
 #[test]

@@ -166,7 +166,8 @@ fn events() {
         rest(sim).await;
         Board::shows(sim, "a=5 tick=3")
     };
-    survives(Scenario::new("events", app, script).without(Fault::LostState).at_rest(
+    // A replica that leads for a second time has used up its ticks.
+    survives(Scenario::new("events", app, script).without(Fault::LostState).without(Fault::Failover).at_rest(
         "events keep their order",
         |sim| {
             let writes = sim.model::<Board>().writes.lock().clone();
@@ -245,7 +246,8 @@ fn added_controllers() {
         serve("red", 3).await;
         Ok(())
     };
-    survives(Scenario::new("added", app, script));
+    // This host adds its controllers to one replica only.
+    survives(Scenario::new("added", app, script).without(Fault::Failover));
 }
 
 #[test]

@@ -190,6 +190,14 @@ impl Desk {
         if source.is_own { keys } else { keys.into_iter().map(|key| self.spec.place(key)).collect() }
     }
 
+    /// Drops the backoff and timers of one of its own objects that is gone.
+    pub(crate) fn forget(&self, world: &World, key: &Key) {
+        self.in_lane(key.cluster(), |lane| {
+            lane.queue.forget(key, world.host.now());
+            self.persist(world, key, Schedule::default());
+        });
+    }
+
     /// Takes in a change that the journal has at `position`, with the keys that it was routed to.
     pub(crate) fn observe(
         &self,
@@ -205,17 +213,10 @@ impl Desk {
         if !source.is_own && self.unmapped.lock().take_if(|key| key == changed).is_some() {
             self.sweep(world, &trigger());
         }
-        let is_own_removal = source.is_own && change.new.is_none();
-        if keys.is_empty() && !is_own_removal {
+        if keys.is_empty() {
             return;
         }
         let now = world.host.now();
-        if is_own_removal {
-            self.in_lane(changed.cluster(), |lane| {
-                lane.queue.forget(changed, now);
-                self.persist(world, changed, Schedule::default());
-            });
-        }
         // Every object is run at a takeover.
         if world.leadership.term().is_none() {
             return;

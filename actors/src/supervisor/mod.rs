@@ -177,6 +177,12 @@ impl KindSupervisor {
             false => Vec::new(),
         };
         let keys: Vec<Vec<Vec<Key>>> = told.iter().map(|s| differences.iter().map(|d| route(s, d)).collect()).collect();
+        // If a response has already shown a successor, the timers under its key may be the successor's.
+        let ends_key = |Difference { change, .. }: &Difference| {
+            let visible = || state.cache(*cache)?.get(change.latest().key());
+            change.new.is_none() && visible().is_none_or(|visible| visible.uid() == change.latest().uid())
+        };
+        let ended: Vec<bool> = differences.iter().map(ends_key).collect();
         drop(state);
 
         let deletion = |Subscriber { desk, source }: &Subscriber, change: &Change, keys: &[Key]| {
@@ -205,10 +211,13 @@ impl KindSupervisor {
         drop(journal);
 
         for (subscriber, keys) in told.iter().zip(keys) {
-            for ((Difference { change, .. }, position), keys) in differences.iter().zip(&positions).zip(keys) {
+            for (index, (Difference { change, .. }, keys)) in differences.iter().zip(keys).enumerate() {
+                if ended[index] && subscriber.source.is_own {
+                    subscriber.desk.forget(world, change.latest().key());
+                }
                 let deletion = deletion(subscriber, change, &keys);
                 deletion.iter().filter(|_| !is_first_sync).for_each(|it| subscriber.desk.bound_deletions(world, it));
-                subscriber.desk.observe(world, &subscriber.source, change, *position, keys, deletion);
+                subscriber.desk.observe(world, &subscriber.source, change, positions[index], keys, deletion);
             }
         }
     }
