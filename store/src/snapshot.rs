@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fs::{self, DirBuilder, Permissions},
+    hash::{DefaultHasher, Hasher},
     io::{self, BufRead, BufReader},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     panic::{self, AssertUnwindSafe},
@@ -15,9 +16,9 @@ use std::{
 };
 
 use crate::{
-    Entry, Position, State,
+    Entry, State,
     journal::{FORMAT, codec},
-    object::Siblings,
+    object::{Siblings, dictionary},
 };
 
 const HEAD: &[u8] = b"head";
@@ -25,14 +26,18 @@ const HEAD: &[u8] = b"head";
 const CHECKSUM: &str = "checksum";
 /// sled holds a batch in memory several times over. A save that is cut short between two fails its digest.
 const BATCH_BYTES: usize = 1 << 20;
+/// Objects are compressed in groups of about this many, since siblings repeat each other and sled wastes room on each
+/// value. An object's name decides whether it ends one, so that a change leaves the other groups as they are.
+const GROUP_OBJECTS: u32 = 32;
+const GROUP_BYTES: usize = 1 << 20;
 
 /// The sled store of one state directory.
 ///
 /// sled is open only during a load or a save, because nothing else bounds its memory or clears its errors.
 pub struct Snapshot {
     folder: PathBuf,
-    /// The checksum of each stored object, by the position that is its key.
-    stored: HashMap<Position, u32>,
+    /// The checksum of each stored group of objects, by its key.
+    stored: HashMap<u64, u32>,
     /// Whether `stored` describes the folder.
     known: bool,
 }
@@ -87,15 +92,18 @@ impl Snapshot {
         while !outline.is_empty() {
             state.apply(end.insert(codec::decode(&mut outline).ok_or_else(invalid)?));
         }
-        // Big-endian positions sort before the head.
-        for value in db.range(..HEAD).values() {
-            let value = value?;
-            let mut entry: Entry = codec::decode(&mut &value[..]).ok_or_else(invalid)?;
-            siblings.join(&mut entry.record);
+        for group in db.range(..HEAD) {
+            let (key, value) = group?;
             let checksum = crc32fast::hash(&value);
             expected ^= checksum;
-            self.stored.insert(entry.position, checksum);
-            state.apply(&entry);
+            self.stored.insert(u64::from_be_bytes(*key.first_chunk().ok_or_else(invalid)?), checksum);
+            let plain = zstd::decode_all(&value[..])?;
+            let mut rest = plain.as_slice();
+            while !rest.is_empty() {
+                let mut entry: Entry = codec::decode(&mut rest).ok_or_else(invalid)?;
+                siblings.join(&mut entry.record);
+                state.apply(&entry);
+            }
         }
         state.apply(&end.filter(|_| expected == 0).ok_or_else(invalid)?);
         Ok(state)
@@ -104,21 +112,23 @@ impl Snapshot {
     fn write(&mut self, db: &sled::Db, state: &State) -> io::Result<()> {
         let mut stale = std::mem::take(&mut self.stored);
         let (mut batch, mut batch_bytes) = (sled::Batch::default(), 0);
-        for entry in state.objects() {
-            let checksum = stale.remove(&entry.position).unwrap_or_else(|| {
-                let mut value = Vec::new();
-                codec::encode(&entry, &mut value);
+        for group in groups(state.objects()) {
+            let key = key_of(&group);
+            let checksum = stale.remove(&key).unwrap_or_else(|| {
+                let mut plain = Vec::new();
+                group.iter().for_each(|entry| codec::encode(entry, &mut plain));
+                let value = dictionary::compress(&plain, None);
                 batch_bytes += value.len();
-                batch.insert(&entry.position.to_be_bytes(), value.as_slice());
+                batch.insert(&key.to_be_bytes(), value.as_slice());
                 crc32fast::hash(&value)
             });
-            self.stored.insert(entry.position, checksum);
+            self.stored.insert(key, checksum);
             if batch_bytes >= BATCH_BYTES {
                 db.apply_batch(std::mem::take(&mut batch))?;
                 batch_bytes = 0;
             }
         }
-        stale.keys().for_each(|position| batch.remove(&position.to_be_bytes()));
+        stale.keys().for_each(|key| batch.remove(&key.to_be_bytes()));
 
         let mut head = Vec::new();
         state.outline().iter().chain([&state.end()]).for_each(|entry| codec::encode(entry, &mut head));
@@ -144,6 +154,28 @@ impl Snapshot {
         self.known = true;
         Ok(result)
     }
+}
+
+fn groups(mut entries: impl Iterator<Item = Entry>) -> impl Iterator<Item = Vec<Entry>> {
+    std::iter::from_fn(move || {
+        let (mut group, mut bytes) = (Vec::new(), 0);
+        for entry in entries.by_ref() {
+            bytes += entry.record.objects().map(|object| object.size()).sum::<usize>();
+            let hash = entry.record.key().map_or(0, |key| crc32fast::hash(key.name().as_bytes()));
+            group.push(entry);
+            if hash.is_multiple_of(GROUP_OBJECTS) || bytes >= GROUP_BYTES {
+                break;
+            }
+        }
+        (!group.is_empty()).then_some(group)
+    })
+}
+
+/// It changes with any of the group's objects, and sorts before the head.
+fn key_of(group: &[Entry]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    group.iter().for_each(|entry| hasher.write_u64(entry.position));
+    hasher.finish() >> 2
 }
 
 /// The length of a snapshot's files.

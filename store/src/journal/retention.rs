@@ -44,8 +44,11 @@ impl Retention {
             files.iter().rfind(|(id, _)| id.role == Role::Checkpoint).map_or(0, |(_, length)| *length);
         // The newest generation will grow, and end in another checkpoint, before this is called again.
         let growth = self.generation_bytes(newest_checkpoint) + newest_checkpoint;
-        // sled's smallest store would take all of a tiny limit.
-        let snapshot = storage.snapshot_folder().map_or(0, |folder| snapshot::bytes(&folder)).min(self.bytes / 2);
+        // A save may write it all again, or make the first. sled's smallest store would take all of a tiny limit.
+        let snapshot = storage
+            .snapshot_folder()
+            .map_or(0, |folder| snapshot::bytes(&folder) + 2 * newest_checkpoint)
+            .min(self.bytes / 2);
         let mut total = growth + snapshot + files.iter().map(|(_, length)| length).sum::<u64>();
 
         for (index, pair) in generations.windows(2).enumerate() {
