@@ -1,6 +1,9 @@
 //! What a contender's handler does, and the count that shows that all contenders did the same.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
@@ -63,7 +66,8 @@ pub(crate) fn reconcile(object: &impl Subject, is_timed: bool) {
     if is_timed {
         STARTS.lock().extend(version(object).map(|version| (version, Timestamp::now())));
     }
-    (&meta.namespace, &meta.name, &meta.uid, meta.generation).hash(&mut hasher);
+    (&meta.namespace, &meta.name, &meta.uid, meta.generation, meta.annotations.as_ref().map(BTreeMap::len))
+        .hash(&mut hasher);
     object.read(&mut hasher);
     count(hasher.finish());
 }

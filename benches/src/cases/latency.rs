@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::{Input, serve};
@@ -59,8 +59,11 @@ pub(super) fn behind_a_backlog(input: &Input) -> Result<Vec<Row>> {
         process.await_runs(1)?;
         let (version, sent) = (feed.version() + 1, Timestamp::now());
         feed.publish([(backlog, Change::Spec)]);
-        let mut starts = (0..backlog / 100).flat_map(|_| process.await_runs(100).map(|(_, starts)| starts)).flatten();
-        let (_, start) = starts.find(|(started, _)| *started == version).context("the new object was never run")?;
-        Ok([start.duration_since(sent).as_millis_f64()])
+        for _ in 0..backlog / 100 {
+            if let Some((_, start)) = process.await_runs(100)?.1.into_iter().find(|(started, _)| *started == version) {
+                return Ok([start.duration_since(sent).as_millis_f64()]);
+            }
+        }
+        bail!("the new object was never run")
     })
 }

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use decklog_tests::{Server, ServerOptions};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
-use kube::{Client, CustomResourceExt};
+use kube::{Api, Client, CustomResourceExt};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
@@ -105,9 +105,15 @@ pub(super) fn lookups(input: &Input) -> Result<Vec<Row>> {
     ];
     input.contest(rows, |side| {
         turn += 1;
-        let mut process = Process::start(Job { side, phase: Some(format!("Turn{turn}")), ..job.clone() })?;
+        let phase = format!("Turn{turn}");
+        let mut process = Process::start(Job { side, phase: Some(phase.clone()), ..job.clone() })?;
         process.expect_runs(count)?;
         let (took, work) = (process.age().as_secs_f64(), process.settle()?);
+        let widgets = cluster.runtime.block_on(Api::<Widget>::all(cluster.client.clone()).list(&Default::default()))?;
+        ensure!(
+            widgets.iter().all(|it| it.status.as_ref().is_some_and(|status| status.phase == phase)),
+            "a status was not written"
+        );
         Ok(([count as f64 / process.cpu_seconds_since(Duration::ZERO)?, count as f64 / took], work))
     })
 }
