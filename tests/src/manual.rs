@@ -11,6 +11,7 @@ pages! {
     readme: "../README.md",
     debugging: "debugging.md",
     porting: "porting.md",
+    embedded_cluster: "embedded-cluster.md",
     production: "production.md",
     ensure: "styles/ensure.md",
     generating: "styles/generating.md",
