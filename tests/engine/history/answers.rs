@@ -105,6 +105,7 @@ fn diff_lists_what_changed_between_two_moments() {
     );
     assert_eq!(changes[0]["fields"], json!([{"field": "data.value", "old": "one", "new": "two"}]));
     assert_eq!(journal("diff", &state, &["cm/b", "--from", &before]).exits(0).stdout, "");
+    assert_eq!(journal("diff", &state, &["cm/b", "--from", "1"]).exits(1).stdout, "ConfigMap default/b was created\n");
     let time = (edit["time"].as_str().unwrap().parse::<decklog::jiff::Timestamp>().unwrap() - SECOND).to_string();
     let text = journal("diff", &state, &["cm/a-upper", "--from", &time]).exits(1).stdout;
     assert_eq!(text, "ConfigMap default/a-upper was updated\n  data.value: \"ONE!\" -> \"TWO!\"\n");

@@ -1,13 +1,16 @@
 //! `journal get` and `journal diff`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use clap::{Args, ValueEnum};
 use decklog_store::{
     Object, Printable, Selector,
     diff::{self, FieldChange},
     journal::Moment,
-    query::{Found, objects_at},
+    query::{Found, QueryError, objects_at},
 };
 use serde_json::json;
 
@@ -104,12 +107,19 @@ impl DiffCommand {
     /// As with `diff`, a difference is a finding.
     pub(super) fn run(&self) -> anyhow::Result<Conclusion> {
         let to = self.to.unwrap_or(Moment::END);
-        let (before, after) = (self.lookup.at(self.from)?, self.lookup.at(to)?);
-        let keys: BTreeSet<_> = before.objects.keys().chain(after.objects.keys()).collect();
+        let after = self.lookup.at(to)?;
+        let before = match self.lookup.at(self.from) {
+            Err(error) if matches!(error.downcast_ref(), Some(QueryError::UnknownKind { .. })) => {
+                eprintln!("warning: the engine had not begun to watch this kind at {}", self.from);
+                BTreeMap::new()
+            }
+            found => found?.objects,
+        };
+        let keys: BTreeSet<_> = before.keys().chain(after.objects.keys()).collect();
         let is_missed = self.lookup.misses(!keys.is_empty(), format_args!("{} or at {to}", self.from))?;
         let (mut output, mut conclusion) = (Output::new(), Conclusion::fine_if(!is_missed));
         for key in keys {
-            let Some((change, fields)) = compare(before.objects.get(key), after.objects.get(key)) else { continue };
+            let Some((change, fields)) = compare(before.get(key), after.objects.get(key)) else { continue };
             conclusion = Conclusion::Finding;
             if self.lookup.source.json {
                 output.json(&json!({"kind": after.kind.name(), "key": key, "change": change, "fields": fields}))?;
