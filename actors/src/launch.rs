@@ -236,8 +236,8 @@ fn open_journal(
         StatePlace::Directory(path) => Arc::new(Directory::take(&path)?),
         StatePlace::Storage(storage) => storage,
     };
-    let mut snapshot = storage.snapshot_folder().map(Snapshot::new);
-    let mut recovered: Recovered = journal::recover(&storage, snapshot.as_mut())?;
+    let snapshot = storage.snapshot_folder().map(Snapshot::new);
+    let mut recovered: Recovered = journal::recover(&storage, snapshot.as_ref())?;
     if recovered.state.start().zip(key.as_ref()).is_some_and(|(start, key)| start.refuses(key)) {
         return Err(Error::WrongKey(storage.to_string()).into());
     }

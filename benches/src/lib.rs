@@ -65,13 +65,15 @@ pub fn harness() -> Result<ExitCode> {
 }
 
 fn benchmark() -> Result<()> {
-    let Args { case: chosen, json, objects, rounds, repeats, seed, journal, chart, .. } = Args::parse();
+    let Args { case: chosen, json, quick, objects, rounds, repeats, seed, journal, chart } = Args::parse();
     process::build_contender()?;
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build, so its figures mean nothing. Use --release.");
     }
-    let (input, mut rows) =
-        (Input { objects: objects as usize, rounds: rounds as usize, repeats, seed, journal }, Vec::new());
+    let (input, mut rows) = (
+        Input { objects: objects as usize, rounds: rounds as usize, repeats, seed, journal, is_quick: quick },
+        Vec::new(),
+    );
     for (name, measure) in CASES.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name)) {
         eprintln!("{name}");
         for row in measure(&input).with_context(|| format!("the case {name} failed"))? {

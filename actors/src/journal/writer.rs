@@ -10,7 +10,7 @@ use decklog_store::{
     storage::Storage,
 };
 use jiff::Timestamp;
-use parking_lot::Mutex;
+
 use tokio::time::Instant;
 
 use super::Journal;
@@ -18,6 +18,8 @@ use crate::{JournalStatus, host::between};
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
+/// A save writes the whole snapshot, so it also waits for the journal to grow by this fraction of the last one.
+const SNAPSHOT_SHARE: u64 = 4;
 /// A run that blocks its thread never ends, and must not keep the journal growing.
 const LONGEST_PIN: Duration = Duration::from_secs(3600);
 /// How long a disk that failed is left alone.
@@ -27,13 +29,15 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct Writer {
     journal: Arc<Journal>,
     storage: Arc<dyn Storage>,
-    snapshot: Option<Arc<Mutex<Snapshot>>>,
+    snapshot: Option<Snapshot>,
     retention: Retention,
     segment: Option<Segment>,
     generation: Generation,
     /// Whether readers cannot make sense of new records until there is a checkpoint.
     needs_checkpoint: bool,
     snapshot_at: Instant,
+    /// How much more the journal must grow before the next save.
+    bytes_to_snapshot: u64,
     retry_at: Instant,
     is_sync_planned: bool,
     is_housekeeping: bool,
@@ -61,12 +65,13 @@ impl Writer {
         Self {
             journal,
             storage,
-            snapshot: snapshot.map(|snapshot| Arc::new(snapshot.into())),
+            snapshot,
             retention,
             segment: None,
             generation: Generation { checkpoint_bytes, appended_bytes, began },
             needs_checkpoint: recovered.loss.is_some(),
             snapshot_at: now + SNAPSHOT_INTERVAL,
+            bytes_to_snapshot: 0,
             retry_at: now,
             is_sync_planned: false,
             is_housekeeping: false,
@@ -83,7 +88,7 @@ impl Writer {
                 appended_bytes,
                 between(began, self.journal.host.now()),
             );
-        let wants_snapshot = self.snapshot.is_some() && now >= self.snapshot_at;
+        let wants_snapshot = self.due_snapshot().is_some();
 
         let mut head = self.journal.head.lock();
         let (entries, status) = (std::mem::take(&mut head.unwritten), head.status.clone());
@@ -100,6 +105,10 @@ impl Writer {
         }
     }
 
+    fn due_snapshot(&self) -> Option<&Snapshot> {
+        self.snapshot.as_ref().filter(|_| self.bytes_to_snapshot == 0 && Instant::now() >= self.snapshot_at)
+    }
+
     fn append(&mut self, entries: &[Entry], context: &mut Context<Self>) -> io::Result<()> {
         let (Some(first), Some(last)) = (entries.first(), entries.last()) else { return Ok(()) };
         // Taken, so that nothing is ever appended behind a failed write.
@@ -107,6 +116,7 @@ impl Writer {
             self.segment.take().map_or_else(|| Segment::create(&*self.storage, first.position, first.time), Ok)?;
         segment.append(entries, |bytes| {
             self.generation.appended_bytes += bytes;
+            self.bytes_to_snapshot = self.bytes_to_snapshot.saturating_sub(bytes);
             self.journal.head.lock().totals.bytes += bytes;
             self.journal.written.update(std::convert::identity);
         })?;
@@ -205,7 +215,7 @@ impl Writer {
         if checkpoint {
             self.generation = Generation { appended_bytes: 0, began: self.journal.host.now(), ..before };
         }
-        let snapshot = self.snapshot.clone().filter(|_| now >= self.snapshot_at);
+        let snapshot = self.due_snapshot().cloned();
         if snapshot.is_some() {
             self.snapshot_at = now + SNAPSHOT_INTERVAL;
         }
@@ -219,15 +229,20 @@ impl Writer {
             if checkpoint {
                 retention.enforce(&*storage, pinned, state.time())?;
             }
-            snapshot.iter().for_each(|snapshot| save(snapshot, &state));
-            io::Result::Ok(length)
+            io::Result::Ok((length, snapshot.and_then(|snapshot| save(&snapshot, &state))))
         };
         self.is_housekeeping = true;
         context.spawn(self.journal.host.clone().blocking(job).into_actor(self).map(move |done, writer, _| {
             writer.is_housekeeping = false;
             match done.unwrap_or_else(|| Err(io::Error::other("the job panicked"))) {
-                Ok(Some(length)) => (writer.generation.checkpoint_bytes, writer.needs_checkpoint) = (length, false),
-                Ok(None) => {}
+                Ok((checkpoint_bytes, snapshot_bytes)) => {
+                    if let Some(length) = checkpoint_bytes {
+                        (writer.generation.checkpoint_bytes, writer.needs_checkpoint) = (length, false);
+                    }
+                    if let Some(length) = snapshot_bytes {
+                        writer.bytes_to_snapshot = length / SNAPSHOT_SHARE;
+                    }
+                }
                 Err(cause) => {
                     tracing::warn!(%cause, "cannot write a checkpoint; trying again later");
                     writer.make_room(&cause);
@@ -248,16 +263,16 @@ impl Writer {
         let is_whole = !self.needs_checkpoint && self.journal.head.lock().unmarked_gap.is_none();
         let is_recorded = is_whole && self.journal.written.get() >= state.position();
         if self.segment.take().is_some_and(|segment| segment.sync().is_ok()) && is_recorded {
-            self.snapshot.iter().for_each(|snapshot| save(snapshot, &state));
+            self.snapshot.as_ref().map(|snapshot| save(snapshot, &state));
         }
         context.stop();
     }
 }
 
-fn save(snapshot: &Mutex<Snapshot>, state: &State) {
-    if let Err(cause) = snapshot.lock().save(state) {
-        tracing::warn!(%cause, "cannot save the snapshot; a restart will read the journal instead");
-    }
+fn save(snapshot: &Snapshot, state: &State) -> Option<u64> {
+    let warn =
+        |cause: &io::Error| tracing::warn!(%cause, "cannot save the snapshot; a restart will read the journal instead");
+    snapshot.save(state).inspect_err(warn).ok()
 }
 
 impl Actor for Writer {

@@ -1,11 +1,22 @@
-//! Resident memory with every Pod cached, after some seconds of status changes, and its peak over a relist.
+//! Resident memory with every Pod cached, after some seconds of status changes and a snapshot, and its peak over a relist.
 //!
 //! For that, every Pod's status changes while the watch is away, so that no contender can keep anything that it had.
 
-use anyhow::Result;
+use std::{thread, time::Duration};
+
+use anyhow::{Result, ensure};
 
 use super::{Input, serve};
-use crate::{contenders::Job, feed::Transport, objects::Change, process::Process, report::Row};
+use crate::{
+    contenders::{Job, Side},
+    feed::Transport,
+    objects::Change,
+    process::Process,
+    report::Row,
+};
+
+/// Decklog saves its first snapshot with the first record after this.
+const FIRST_SNAPSHOT: Duration = Duration::from_secs(61);
 
 pub(super) fn measure(input: &Input) -> Result<Vec<Row>> {
     let pods = input.pods()?;
@@ -16,8 +27,13 @@ pub(super) fn measure(input: &Input) -> Result<Vec<Row>> {
         // Contenders differ in what a relist triggers. With the predicate it triggers nothing in any of them.
         let mut process = Process::start(Job { side, is_filtered: true, ..job })?;
         process.expect_runs(pods.len())?;
+        let saves = side == Side::Ours && !input.is_quick;
+        if saves {
+            thread::sleep(FIRST_SNAPSHOT.saturating_sub(process.age()));
+        }
         super::latency::trickle(&feed, &pods, input.rounds);
         process.settle()?;
+        ensure!(!saves || process.state_dir().join("snapshot").exists(), "no snapshot was saved");
         let steady = process.resident_mib()?;
 
         process.reset_peak()?;

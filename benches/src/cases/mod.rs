@@ -47,6 +47,8 @@ pub(crate) struct Input {
     pub(crate) repeats: u32,
     pub(crate) seed: u64,
     pub(crate) journal: Option<PathBuf>,
+    /// Nothing waits for a timer of the engine's.
+    pub(crate) is_quick: bool,
 }
 
 impl Input {

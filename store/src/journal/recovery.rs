@@ -24,7 +24,7 @@ pub struct Recovered {
 }
 
 /// Reads the snapshot, or else the last checkpoint, and then the records behind it. Damage never fails it.
-pub fn recover(storage: &Arc<dyn Storage>, snapshot: Option<&mut Snapshot>) -> Result<Recovered, Error> {
+pub fn recover(storage: &Arc<dyn Storage>, snapshot: Option<&Snapshot>) -> Result<Recovered, Error> {
     let files = files::list(&**storage).map_err(Error::io("read the journal in", storage))?;
     let Some((newest, newest_length)) = files.last().copied() else {
         snapshot.map(Snapshot::discard);

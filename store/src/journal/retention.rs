@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use jiff::Timestamp;
 
 use super::files::{self, FileId, Role};
-use crate::{Position, snapshot, storage::Storage};
+use crate::{Position, snapshot::Folder, storage::Storage};
 
 /// The size limit never takes a journal below this many generations.
 const KEPT_GENERATIONS: usize = 3;
@@ -44,10 +44,10 @@ impl Retention {
             files.iter().rfind(|(id, _)| id.role == Role::Checkpoint).map_or(0, |(_, length)| *length);
         // The newest generation will grow, and end in another checkpoint, before this is called again.
         let growth = self.generation_bytes(newest_checkpoint) + newest_checkpoint;
-        // A save may write it all again, or make the first. sled's smallest store would take all of a tiny limit.
+        // The next save may be the first, or larger. sled's smallest store would take all of a tiny limit.
         let snapshot = storage
             .snapshot_folder()
-            .map_or(0, |folder| snapshot::bytes(&folder) + 2 * newest_checkpoint)
+            .map_or(0, |folder| Folder::new(folder).bytes().max(2 * newest_checkpoint))
             .min(self.bytes / 2);
         let mut total = growth + snapshot + files.iter().map(|(_, length)| length).sum::<u64>();
 

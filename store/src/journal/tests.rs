@@ -231,16 +231,16 @@ fn a_restart_reads_the_snapshot_and_sets_a_bad_one_aside() {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join("snapshot");
     let mut recorder = Recorder::new(Directory::take(root.path()).unwrap());
-    let mut snapshot = Snapshot::new(folder.clone());
+    let snapshot = Snapshot::new(folder.clone());
     furnish(&mut recorder);
     for _ in 0..2 {
         recorder.change(10);
         snapshot.save(&recorder.state).unwrap();
     }
-    assert_same(&Snapshot::new(folder.clone()).load().unwrap(), &recorder.state);
+    assert_same(&snapshot.load().unwrap(), &recorder.state);
 
     recorder.change(3);
-    let restart = || recover(&recorder.storage, Some(&mut Snapshot::new(folder.clone()))).unwrap().state;
+    let restart = || recover(&recorder.storage, Some(&snapshot)).unwrap().state;
     assert_same(&restart(), &recorder.state);
     assert!(folder.exists());
     std::fs::write(folder.join("db"), []).unwrap();
