@@ -29,7 +29,7 @@ pub use kept::Kept;
 pub use key::{Key, LOCAL};
 pub use kind::{Form, Kind, Scope};
 pub use object::{Object, Version};
-pub use printable::{Printable, with_causes};
+pub use printable::{Printable, reorders_text, with_causes};
 pub use record::{Binding, Entry, Position, Record, Start, Via};
 pub use run::{
     Answer, Availability, Call, Delivery, Outcome, PatchKind, Query, Request, Response, RunId, RunStart, Select,

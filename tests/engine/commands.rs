@@ -13,6 +13,9 @@ async fn a_recording_is_read_while_it_grows_and_prints_what_kubectl_would() {
     let journal = |command: &str, args: &[&str]| operator(&[&["journal", command, scene.state.path()], args].concat());
     let mut noisy = config_map("a", "\u{1b}[2J\u{9b} é");
     noisy.labels_mut().insert("tier".into(), "web".into());
+    noisy
+        .annotations_mut()
+        .extend([("plain", "a\u{202e}b"), ("lines", "\\0\u{2066}\n'c'\n")].map(|(k, v)| (k.into(), v.into())));
     scene.api().create(&Default::default(), &noisy).await.unwrap();
     scene.put("gone", "1").await;
     let recorder = Operator::synced(&scene, &["record", "cm,widgets.test.decklog.dev,Secret"]).await;
@@ -30,7 +33,7 @@ async fn a_recording_is_read_while_it_grows_and_prints_what_kubectl_would() {
         let yaml = journal("get", selection).exits(0).stdout;
         assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), theirs);
         assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), theirs);
-        assert!(!(json + &yaml).contains(['\u{1b}', '\u{9b}']));
+        assert!(!(json + &yaml).contains(['\u{1b}', '\u{9b}', '\u{202e}', '\u{2066}']));
     }
     assert!(journal("get", &["secret/s"]).stdout.contains("password: d2l0aGhlbGQ="));
     assert!(journal("get", &["cm", "gone"]).exits(1).stderr.contains("does not exist"));

@@ -1,6 +1,7 @@
 //! Standard output, which never passes on a control character from an object.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     fs::File,
     io::{self, BufWriter, StdoutLock, Write},
@@ -8,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use decklog_store::Printable;
+use decklog_store::{Printable, reorders_text};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -66,7 +67,7 @@ impl Output {
     }
 
     pub(super) fn indented_yaml(&mut self, value: &impl Serialize, margin: usize) -> anyhow::Result<()> {
-        Ok(serde_saphyr::to_string(value)?.lines().try_for_each(|line| writeln!(self.0, "{:margin$}{line}", ""))?)
+        Ok(escaped_yaml(value)?.lines().try_for_each(|line| writeln!(self.0, "{:margin$}{line}", ""))?)
     }
 
     /// A Kubernetes `List`, one object at a time so that it is never in memory whole.
@@ -100,16 +101,31 @@ impl Output {
         Ok(conclusion)
     }
 
-    /// serde_json leaves DEL and the C1 controls as they are. They can only be inside a string.
+    /// serde_json leaves DEL, the C1 controls and what reorders text as they are. They can only be inside a string.
     fn escaped_json(&mut self, json: &str) -> anyhow::Result<()> {
-        for part in json.split_inclusive(|c| matches!(c, '\u{7f}'..='\u{9f}')) {
+        let is_unsafe = |c| matches!(c, '\u{7f}'..='\u{9f}') || reorders_text(c);
+        for part in json.split_inclusive(is_unsafe) {
             match part.char_indices().next_back() {
-                Some((at, control @ '\u{7f}'..='\u{9f}')) => {
-                    write!(self.0, "{}\\u{:04x}", &part[..at], u32::from(control))?
-                }
+                Some((at, last)) if is_unsafe(last) => write!(self.0, "{}{}", &part[..at], escape(last))?,
                 _ => self.0.write_all(part.as_bytes())?,
             }
         }
         Ok(writeln!(self.0)?)
     }
+}
+
+/// Only a double-quoted string can hold an escape. A NUL before each character that needs one has it quoted so.
+fn escaped_yaml(value: &impl Serialize) -> anyhow::Result<String> {
+    let yaml = serde_saphyr::to_string(value)?;
+    let found: BTreeSet<_> = yaml.chars().filter(|c| reorders_text(*c)).collect();
+    if found.is_empty() {
+        return Ok(yaml);
+    }
+    let marked = found.iter().fold(serde_json::to_string(value)?, |json, c| json.replace(*c, &format!("\\u0000{c}")));
+    let quoted = serde_saphyr::to_string(&serde_json::from_str::<Value>(&marked)?)?;
+    Ok(found.iter().fold(quoted, |yaml, c| yaml.replace(&format!("\\0{c}"), &escape(*c))))
+}
+
+fn escape(c: char) -> String {
+    format!("\\u{:04x}", u32::from(c))
 }
