@@ -51,10 +51,12 @@ fn files_as_people_save_them_give_the_same_history() {
     );
 
     let padded = format!("# a comment\n---\n---\n\n{}\n---\n# nothing\n...\n", yaml(&events()));
-    for text in [raw.replace('\n', "\n\n"), indented.clone(), yaml(&events()), padded] {
+    let commented = format!("# a comment\n\n{indented}");
+    for text in [raw.replace('\n', "\n\n"), indented.clone(), commented, yaml(&events()), padded] {
         let saved = [
             text.clone().into_bytes(),
             text.replace('\n', "\r\n").into(),
+            text.replace('\n', "\r").into(),
             format!("\u{feff}{text}").into(),
             utf16(&text),
             text.trim_end().into(),

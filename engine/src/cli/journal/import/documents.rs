@@ -13,8 +13,8 @@ const MAX_DOCUMENT_BYTES: usize = 512 << 20;
 pub(super) fn read(file: impl Read, mut each: impl FnMut(Value) -> anyhow::Result<()>) -> anyhow::Result<Option<u64>> {
     let mut text = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file));
     let mut pending = Pending { text: String::new(), first_line: 1, is_json: None };
-    let mut bytes = Vec::new();
-    for number in 1.. {
+    let (mut bytes, mut number) = (Vec::new(), 1);
+    loop {
         bytes.clear();
         text.by_ref().take(MAX_DOCUMENT_BYTES as u64).read_until(b'\n', &mut bytes)?;
         let is_last = !bytes.ends_with(b"\n");
@@ -29,12 +29,14 @@ pub(super) fn read(file: impl Read, mut each: impl FnMut(Value) -> anyhow::Resul
             })?,
         };
         let line = if is_last { line.trim_end_matches('\u{fffd}').trim_end_matches("^C") } else { line };
-        pending.add(number, line.trim_end_matches(['\r', '\n']), &mut each)?;
+        for line in line.trim_end_matches(['\r', '\n']).split('\r') {
+            pending.add(number, line, &mut each)?;
+            number += 1;
+        }
         if is_last {
-            return pending.finish(!line.trim().is_empty(), &mut each);
+            return pending.finish(!line.trim().is_empty() && !line.ends_with('\r'), &mut each);
         }
     }
-    Ok(None)
 }
 
 /// The lines since the last whole document.
@@ -49,6 +51,8 @@ type Each<'a> = &'a mut dyn FnMut(Value) -> anyhow::Result<()>;
 
 impl Pending {
     fn add(&mut self, number: u64, line: &str, each: Each<'_>) -> anyhow::Result<()> {
+        // A comment may stand before either.
+        let line = if self.is_json.is_none() && line.trim_start().starts_with('#') { "" } else { line };
         if self.is_json.is_none() && !line.trim().is_empty() {
             self.is_json = Some(line.trim_start().starts_with(['{', '[']));
         }
