@@ -24,13 +24,9 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn only_journal(&self) -> anyhow::Result<Arc<dyn Storage>> {
-        anyhow::ensure!(self.with.is_empty(), "this command takes one journal; run it for each replica's");
-        Ok(storage::open(&self.path)?)
-    }
-
     pub(super) fn journals(&self) -> anyhow::Result<Vec<Arc<dyn Storage>>> {
-        Ok([&self.path].into_iter().chain(&self.with).map(|path| storage::open(path)).collect::<Result<_, _>>()?)
+        let opened = [&self.path].into_iter().chain(&self.with).map(|path| storage::open_all(path));
+        Ok(opened.collect::<Result<Vec<_>, _>>()?.concat())
     }
 }
 

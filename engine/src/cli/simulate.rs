@@ -44,8 +44,11 @@ impl SimulateFlags {
         is_json: bool,
         app: impl Fn(C) -> App + Send + Sync + 'static,
     ) -> anyhow::Result<Conclusion> {
-        let config = self.config(&journals[0], &app)?;
-        let rehearsal = Rehearsal::of(journals[0].clone()).filter(filter);
+        let [journal] = journals else {
+            anyhow::bail!("--simulate plays one replica's journal, and was given {}", journals.len())
+        };
+        let config = self.config(journal, &app)?;
+        let rehearsal = Rehearsal::of(journal.clone()).filter(filter);
         let rehearsal = if self.call_services { rehearsal.call_services() } else { rehearsal };
         let rehearsed = rehearsal.run(move || app(config.read().expect("it has been read once")))?;
         if let Some(path) = &self.state_dir {

@@ -1,4 +1,4 @@
-//! Copies part of a journal into one file that still replays.
+//! Copies part of one or more journals into one file that still replays.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -30,23 +30,38 @@ pub struct Exported {
 ///
 /// A time range keeps everything in it. Any other filter keeps the objects that it covers, the runs that were for them
 /// or wrote to them, and what those runs read.
-pub fn export(storage: Arc<dyn Storage>, filter: &Filter, output: Box<dyn Write + Send>) -> Result<Exported, Error> {
-    let needs = Needs::survey(filter.open(storage.clone(), Focus::default())?, filter)?;
-    let mut history = filter.open(storage, Focus::default())?;
-    // A live journal must not outgrow the survey.
-    history.end_at(Moment::Position(needs.last));
+pub fn export(
+    journals: &[Arc<dyn Storage>],
+    filter: &Filter,
+    output: Box<dyn Write + Send>,
+) -> Result<Exported, Error> {
     let failed = || Error::io("write", "the export");
-    if filter.is_narrow() && needs.runs.is_empty() && needs.kept == Kept::default() {
+    let (mut sources, mut exported) = (Vec::new(), Exported::default());
+    for journal in journals {
+        let needs = Needs::survey(filter.open(journal.clone(), Focus::default())?, filter)?;
+        exported.damaged += needs.damaged;
+        sources.extend((!needs.is_empty()).then_some((journal, needs)));
+    }
+    if sources.is_empty() {
         return Err(failed()(io::Error::other("no object or run matches these filters")));
     }
-    let mut copy = Copy::begin(ArchiveWriter::new(output), &history, &needs).map_err(failed())?;
-    while let Some(item) = history.next().transpose()? {
-        if let Item::Entry(entry) = item {
-            copy.add(entry, &history, &needs).map_err(failed())?;
+    let archive = ArchiveWriter::new(output);
+    for (number, (journal, needs)) in (1..).zip(&sources) {
+        let mut history = filter.open(Arc::clone(journal), Focus::default())?;
+        // A live journal must not outgrow the survey.
+        history.end_at(Moment::Position(needs.last));
+        let part = if sources.len() > 1 { archive.part(number) } else { archive.clone() };
+        let mut copy = Copy::begin(part, &history, needs, exported).map_err(failed())?;
+        while let Some(item) = history.next().transpose()? {
+            if let Item::Entry(entry) = item {
+                copy.add(entry, &history, needs).map_err(failed())?;
+            }
         }
+        copy.flush().map_err(failed())?;
+        exported = copy.exported;
     }
-    copy.flush().and_then(|()| copy.archive.finish()).map_err(failed())?;
-    Ok(Exported { damaged: needs.damaged, ..copy.exported })
+    archive.finish().map_err(failed())?;
+    Ok(exported)
 }
 
 /// What has to be kept.
@@ -113,6 +128,10 @@ impl Needs {
         Ok(needs)
     }
 
+    fn is_empty(&self) -> bool {
+        !self.is_everything && self.runs.is_empty() && self.kept == Kept::default()
+    }
+
     fn keep_if_covered(&mut self, filter: &Filter, cache: &Cache, key: &Key) {
         if filter.covers(&cache.scope().kind, key) {
             self.kept.add(&cache.scope().kind, Some(key));
@@ -165,7 +184,7 @@ impl Candidate {
     }
 }
 
-/// The export as far as it has been written.
+/// One journal's export as far as it has been written.
 struct Copy {
     archive: ArchiveWriter,
     segment: Option<Segment>,
@@ -177,13 +196,13 @@ struct Copy {
 }
 
 impl Copy {
-    fn begin(archive: ArchiveWriter, history: &History, needs: &Needs) -> io::Result<Self> {
+    fn begin(archive: ArchiveWriter, history: &History, needs: &Needs, exported: Exported) -> io::Result<Self> {
         if !history.is_whole() {
             return Err(io::Error::other(
                 "it would start behind a gap, where the caches are unknown; start it earlier",
             ));
         }
-        let (segment, state, unwritten, exported) = Default::default();
+        let (segment, state, unwritten) = Default::default();
         let read = (history.state().position(), history.reloads());
         let mut copy = Self { archive, segment, state, unwritten, read, exported };
         copy.restart(history.state(), read.0, needs)?;

@@ -162,10 +162,14 @@ impl Authors {
         Ok(authors)
     }
 
-    /// The position and the run of the write that made a change, unless it came from outside.
+    /// The position and the run of the write that made a change in the same journal, unless it came from outside.
     pub fn write_behind(&self, change: &Change) -> Option<(Position, Option<RunId>)> {
+        self.write_answered_with(change).filter(|(position, _)| *position < change.position)
+    }
+
+    /// The same for a change in any replica's journal.
+    pub fn write_answered_with(&self, change: &Change) -> Option<(Position, Option<RunId>)> {
         let version = (change.event != Event::Removed).then(|| change.latest.version().0);
-        let write = self.writes.get(&self.hasher.hash_one((Some(change.latest.uid()), version)));
-        write.filter(|(position, _)| *position < change.position).copied()
+        self.writes.get(&self.hasher.hash_one((Some(change.latest.uid()), version))).copied()
     }
 }

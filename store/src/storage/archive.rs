@@ -1,4 +1,4 @@
-//! A journal's files one after another in a single file, with a table of them at its end.
+//! The files of one or more journals one after another in a single file, with a table of them at its end.
 
 use std::{
     fmt, fs,
@@ -24,12 +24,14 @@ type Table = Vec<(String, u64)>;
 /// An exported journal, to read.
 pub struct Archive {
     path: PathBuf,
-    table: Table,
+    table: Arc<Table>,
+    /// What its files' names start with.
+    prefix: String,
 }
 
 impl Archive {
-    /// Opens an exported file.
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    /// Opens each journal in an exported file.
+    pub fn open(path: &Path) -> Result<Vec<Self>, Error> {
         let failed = || Error::io("read the journal at", path.display());
         let file = fs::File::open(path).map_err(failed())?;
         let mut magic = [0; MAGIC.len()];
@@ -37,8 +39,17 @@ impl Archive {
             return Err(Error::NoJournal(path.display().to_string()));
         }
         let incomplete = "it is not a whole export; it was cut off or altered, as a terminal does to `kubectl exec -t`";
-        let table = read_table(&file).ok_or_else(|| failed()(io::Error::other(incomplete)))?;
-        Ok(Self { path: path.into(), table })
+        let table = Arc::new(read_table(&file).ok_or_else(|| failed()(io::Error::other(incomplete)))?);
+        let mut prefixes: Vec<_> =
+            table.iter().map(|(name, _)| &name[..name.find('/').map_or(0, |at| at + 1)]).collect();
+        prefixes.dedup();
+        if prefixes.is_empty() {
+            return Err(Error::NoJournal(path.display().to_string()));
+        }
+        Ok(prefixes
+            .into_iter()
+            .map(|prefix| Self { path: path.into(), table: table.clone(), prefix: prefix.into() })
+            .collect())
     }
 }
 
@@ -60,17 +71,23 @@ fn trailer_of(table: &[u8]) -> Vec<u8> {
 
 impl fmt::Display for Archive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.path.display().fmt(f)
+        self.path.display().fmt(f)?;
+        self.prefix.strip_suffix('/').map_or(Ok(()), |number| write!(f, "#{number}"))
     }
 }
 
 impl Storage for Archive {
     fn list(&self) -> io::Result<Table> {
-        Ok(self.table.clone())
+        let own = |(name, length): &(String, u64)| Some((name.strip_prefix(&self.prefix)?.into(), *length));
+        Ok(self.table.iter().flat_map(own).collect())
     }
 
     fn read(&self, name: &str) -> io::Result<Box<dyn Read + Send>> {
-        let index = self.table.iter().position(|(found, _)| found == name).ok_or(io::ErrorKind::NotFound)?;
+        let index = self
+            .table
+            .iter()
+            .position(|(found, _)| found.strip_prefix(&self.prefix) == Some(name))
+            .ok_or(io::ErrorKind::NotFound)?;
         let mut file = fs::File::open(&self.path)?;
         file.seek(SeekFrom::Start(self.table[..index].iter().map(|(_, length)| length).sum()))?;
         Ok(Box::new(file.take(self.table[index].1)))
@@ -79,15 +96,23 @@ impl Storage for Archive {
 
 /// An export that is being written, to a file or a pipe. Only the file that was made last can be appended to.
 #[derive(Clone)]
-pub(crate) struct ArchiveWriter(Arc<Mutex<(Box<dyn Write + Send>, Table)>>);
+pub(crate) struct ArchiveWriter {
+    written: Arc<Mutex<(Box<dyn Write + Send>, Table)>>,
+    prefix: String,
+}
 
 impl ArchiveWriter {
     pub(crate) fn new(output: Box<dyn Write + Send>) -> Self {
-        Self(Arc::new(Mutex::new((output, Table::new()))))
+        Self { written: Arc::new(Mutex::new((output, Table::new()))), prefix: String::new() }
+    }
+
+    /// The part of it for one of several journals.
+    pub(crate) fn part(&self, number: usize) -> Self {
+        Self { written: self.written.clone(), prefix: format!("{number}/") }
     }
 
     pub(crate) fn finish(&self) -> io::Result<()> {
-        let (output, table) = &mut *self.0.lock();
+        let (output, table) = &mut *self.written.lock();
         let mut encoded = Vec::new();
         codec::encode(table, &mut encoded);
         output.write_all(&encoded)?;
@@ -104,7 +129,7 @@ impl fmt::Display for ArchiveWriter {
 
 impl Storage for ArchiveWriter {
     fn list(&self) -> io::Result<Table> {
-        Ok(self.0.lock().1.clone())
+        Ok(self.written.lock().1.clone())
     }
 
     fn read(&self, _: &str) -> io::Result<Box<dyn Read + Send>> {
@@ -112,19 +137,20 @@ impl Storage for ArchiveWriter {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        self.0.lock().1.push((name.into(), 0));
+        self.written.lock().1.push((self.prefix.clone() + name, 0));
         Ok(Arc::new(self.clone()))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.0.lock().1.iter_mut().filter(|(name, _)| name == from).for_each(|(name, _)| *name = to.into());
+        let [from, to] = [from, to].map(|name| self.prefix.clone() + name);
+        self.written.lock().1.iter_mut().filter(|(name, _)| *name == from).for_each(|(name, _)| name.clone_from(&to));
         Ok(())
     }
 }
 
 impl File for ArchiveWriter {
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        let (output, table) = &mut *self.0.lock();
+        let (output, table) = &mut *self.written.lock();
         table.last_mut().ok_or(io::ErrorKind::NotFound)?.1 += bytes.len() as u64;
         output.write_all(bytes)
     }

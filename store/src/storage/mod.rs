@@ -18,9 +18,18 @@ pub use memory::Memory;
 
 use crate::Error;
 
-/// Opens a state directory or an exported file, to read.
+/// Opens a state directory, or an exported file with one journal in it, to read.
 pub fn open(path: &Path) -> Result<Arc<dyn Storage>, Error> {
-    Ok(if path.is_file() { Arc::new(Archive::open(path)?) } else { Arc::new(Directory::read(path)?) })
+    let [journal] = open_all(path)?.try_into().map_err(|_| Error::SeveralJournals(path.display().to_string()))?;
+    Ok(journal)
+}
+
+/// Opens a state directory, or every journal in an exported file, to read.
+pub fn open_all(path: &Path) -> Result<Vec<Arc<dyn Storage>>, Error> {
+    Ok(match path.is_file() {
+        true => Archive::open(path)?.into_iter().map(|journal| Arc::new(journal) as _).collect(),
+        false => vec![Arc::new(Directory::read(path)?)],
+    })
 }
 
 /// A flat set of append-only files. It displays as the place that errors name.

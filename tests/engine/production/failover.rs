@@ -5,7 +5,10 @@ use std::{
     time::Instant,
 };
 
-use decklog::jiff::{SignedDuration, Timestamp};
+use decklog::{
+    jiff::{SignedDuration, Timestamp},
+    replay::Replay,
+};
 use decklog_tests::Proxy;
 use k8s_openapi::api::coordination::v1::Lease;
 
@@ -122,7 +125,7 @@ async fn one_replica_acts_at_a_time_and_no_work_is_lost() {
 }
 
 #[tokio::test]
-async fn why_follows_a_change_into_the_journal_of_the_replica_that_made_it() {
+async fn the_journal_tools_follow_a_change_into_the_journal_of_the_replica_that_made_it() {
     let Some(scene) = Scene::new().await else { return };
     Operator::install_crds(scene.server).await;
     let [a, b] = [(); 2].map(|()| Seat { proxy: Proxy::start(scene.server), state: StateDir::new() });
@@ -146,4 +149,37 @@ async fn why_follows_a_change_into_the_journal_of_the_replica_that_made_it() {
     let story = why(&["--with", a.state.path()]);
     let write = story.lines().find(|line| line.contains("by the write: apply Deployment"));
     assert!(write.is_some_and(|line| line.ends_with(a.state.path())) && story.contains("because Website"), "{story}");
+
+    let both = b.state.beside("both.dlog", "");
+    operator(&["journal", "export", b.state.path(), "--with", a.state.path(), "-o", &both]).exits(0);
+    let retold = operator(&["journal", "why", &both, "deploy/shop", "--field", "spec.replicas"]).exits(0).stdout;
+    assert_eq!(
+        retold,
+        story.replace(b.state.path(), &format!("{both}#1")).replace(a.state.path(), &format!("{both}#2"))
+    );
+    let replayed = operator(&["replay", &both, "--json"]).exits(0).json_lines();
+    let runs = [&b, &a].map(|seat| json!(seat.state.runs().len()));
+    assert_eq!(Vec::from_iter(replayed.iter().map(|summary| summary["runs"].clone())), runs);
+    assert!(Replay::open(&both).is_err_and(|error| error.to_string().contains("several replicas")));
+
+    let script = r#"const chosen = [];
+        for (const journal of [0, 1]) {
+            location.hash = hashOf(page.runs.findLast((run) => run.journal === journal));
+            await showChosen();
+            chosen.push(texts("section#details h2")[0]);
+        }
+        const changes = Object.values(await unpack(page.journals[0].changes[0]));
+        const author = authorOf(changes.find((change) => change.object.startsWith("Deployment") && change.author.id));
+        return { chosen, runs: page.runs.length, author: author[1].hash };"#;
+    let Some(seen) = in_browser(&b.state, &["--with", a.state.path()], script) else { return };
+    assert_eq!(seen["runs"], a.state.runs().len() + b.state.runs().len(), "{seen}");
+    for (number, seat) in [(1, &b), (2, &a)] {
+        let heading = seen["chosen"][number - 1].as_str().unwrap();
+        assert!(
+            heading.starts_with(&format!("Run {} of ", seat.state.runs().last().unwrap().id))
+                && heading.contains(&format!("({number}) for")),
+            "{seen}"
+        );
+    }
+    assert!(seen["author"].as_str().unwrap().ends_with("&journal=2"), "{seen}");
 }

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod browser;
 mod journal;
 mod operator;
 mod scene;
@@ -16,6 +17,7 @@ pub(crate) use kube::ResourceExt;
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) use self::{
+    browser::in_browser,
     journal::{Run, StateDir},
     operator::{Finished, Operator, command, finish, operator},
     scene::{Scene, second_server},

@@ -16,7 +16,6 @@ use crate::cli::{
 };
 
 #[derive(Args)]
-#[command(mut_arg("with", |flag| flag.hide(true)))]
 pub(in crate::cli) struct ExportCommand {
     #[command(flatten)]
     source: Source,
@@ -29,14 +28,14 @@ pub(in crate::cli) struct ExportCommand {
 
 impl ExportCommand {
     pub(super) fn run(&self) -> anyhow::Result<Conclusion> {
-        let journal = self.source.only_journal()?;
-        let filter = self.filter.filter(std::slice::from_ref(&journal))?;
+        let journals = self.source.journals()?;
+        let filter = self.filter.filter(&journals)?;
         let is_piped = self.output == Path::new("-");
         let exported = if is_piped {
             ensure!(!io::stdout().is_terminal(), "an export is binary; redirect it, and use `kubectl exec` without -t");
-            export(journal, &filter, Box::new(BufWriter::new(io::stdout())))?
+            export(&journals, &filter, Box::new(BufWriter::new(io::stdout())))?
         } else {
-            write_file(&self.output, |file| Ok(export(journal, &filter, Box::new(file))?))?
+            write_file(&self.output, |file| Ok(export(&journals, &filter, Box::new(file))?))?
         };
         let mut summary =
             format!("exported {} records with {} runs to {}", exported.records, exported.runs, self.output.display());

@@ -7,7 +7,6 @@ use std::{
     collections::{BTreeMap, HashMap},
     io::{self, Write},
     path::PathBuf,
-    sync::Arc,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -16,7 +15,6 @@ use decklog_store::{
     Entry, Outcome, Position, Record, RunId, RunStart, Step, Trigger,
     journal::Item,
     query::{Authors, Changes, Ending, Event, Filter, Log},
-    storage::Storage,
 };
 use flate2::{Compression, write::GzEncoder};
 use serde::Serialize;
@@ -40,7 +38,6 @@ const MAX_STEPS: usize = 400;
 const MAX_TEXT_BYTES: usize = 8 << 10;
 
 #[derive(Args)]
-#[command(mut_arg("with", |flag| flag.hide(true)))]
 pub(in crate::cli) struct ReportCommand {
     #[command(flatten)]
     source: Source,
@@ -53,13 +50,20 @@ pub(in crate::cli) struct ReportCommand {
 
 impl ReportCommand {
     pub(super) fn run(&self) -> anyhow::Result<Conclusion> {
-        let journal = self.source.only_journal()?;
-        let filter = self.filter.filter(std::slice::from_ref(&journal))?;
+        let journals = self.source.journals()?;
+        let filter = self.filter.filter(&journals)?;
         let runs = write_file(&self.output, |mut file| {
             file.write_all(PAGE.replace("/* style */", STYLE).as_bytes())?;
-            let made = write_changes(&journal, &filter, &mut file)?;
-            let index = write_runs(&journal, &filter, &made, &mut file)?;
-            write_data("index", "", &index, &mut file)?;
+            let range = Filter { since: filter.since, until: filter.until, ..Filter::default() };
+            let authors: Vec<_> =
+                journals.iter().map(|journal| Authors::of(journal.clone(), &range)).collect::<Result<_, _>>()?;
+            let mut index = Index::default();
+            for (number, journal) in journals.iter().enumerate() {
+                let made = write_changes(Changes::open(journal.clone(), &range)?, number, &authors, &mut file)?;
+                index.journals.push(journal.to_string());
+                write_runs(Log::open(journal.clone(), filter.clone())?, number, &made, &mut index, &mut file)?;
+            }
+            write_data("index", 0, &index, &mut file)?;
             write!(file, "<script>\n{SCRIPT}</script>\n</html>\n")?;
             Ok(file.flush().map(|()| index.runs.len())?)
         })?;
@@ -75,13 +79,13 @@ impl ReportCommand {
 /// What the timeline and the search need of every run.
 #[derive(Default, Serialize)]
 struct Index {
-    title: String,
+    journals: Vec<String>,
     /// Controllers, objects and endings, which the runs refer to by number.
     names: Vec<String>,
     #[serde(skip)]
     numbers: HashMap<String, usize>,
-    /// Its id, its start and length in microseconds, its controller, object and ending, and its chunk.
-    runs: Vec<(RunId, i64, i64, usize, usize, usize, usize)>,
+    /// Its id, its start and length in microseconds, and its controller, object, ending, journal and chunk.
+    runs: Vec<(RunId, i64, i64, [usize; 5])>,
     /// Starts and gaps, with their times.
     marks: Vec<(i64, String)>,
 }
@@ -95,22 +99,25 @@ impl Index {
     }
 }
 
-/// Writes every change. Gives the position of the change that each write made.
+/// Writes every change in a journal. Gives the position of the change that each of its own writes made.
 fn write_changes(
-    journal: &Arc<dyn Storage>,
-    filter: &Filter,
+    changes: Changes,
+    journal: usize,
+    authors: &[Authors],
     file: &mut dyn Write,
 ) -> anyhow::Result<HashMap<Position, Position>> {
-    let range = Filter { since: filter.since, until: filter.until, ..Filter::default() };
-    let (authors, mut made) = (Authors::of(journal.clone(), &range)?, HashMap::new());
-    let mut chunk = Chunk::new("changes");
-    for change in Changes::open(journal.clone(), &range)?
-        .filter(|change| !change.as_ref().is_ok_and(|change| change.event == Event::Existed))
-    {
+    let (mut chunk, mut made) = (Chunk::new("changes", journal), HashMap::new());
+    for change in changes.filter(|change| !change.as_ref().is_ok_and(|change| change.event == Event::Existed)) {
         let change = change?.with_fields();
-        let write = authors.write_behind(&change);
-        write.map(|(write, _)| made.entry(write).or_insert(change.position));
-        let author = write.map_or("outside".into(), |(_, run)| run.map_or("host".into(), Value::from));
+        let own = authors[journal].write_behind(&change);
+        own.map(|(write, _)| made.entry(write).or_insert(change.position));
+        let mut others = authors.iter().enumerate().filter(|(other, _)| *other != journal);
+        let write = own
+            .map(|write| (journal, write))
+            .or_else(|| others.find_map(|(other, authors)| Some((other, authors.write_answered_with(&change)?))));
+        let author = write.map_or("outside".into(), |(journal, (_, run))| {
+            run.map_or("host".into(), |id| json!({"journal": journal, "id": id}))
+        });
         let show = |value: &Option<Value>| value.as_ref().map(|value| shortened(value.to_string()));
         let fields: Vec<_> =
             change.fields.iter().take(MAX_FIELDS).map(|f| json!([f.field, show(&f.old), show(&f.new)])).collect();
@@ -133,19 +140,18 @@ struct OpenRun {
 }
 
 fn write_runs(
-    journal: &Arc<dyn Storage>,
-    filter: &Filter,
+    mut log: Log,
+    journal: usize,
     made: &HashMap<Position, Position>,
+    index: &mut Index,
     file: &mut dyn Write,
-) -> anyhow::Result<Index> {
-    let mut index = Index { title: journal.to_string(), ..Index::default() };
-    let (mut log, mut chunk, mut open) =
-        (Log::open(journal.clone(), filter.clone())?, Chunk::new("runs"), BTreeMap::new());
+) -> anyhow::Result<()> {
+    let (mut chunk, mut open) = (Chunk::new("runs", journal), BTreeMap::new());
     let mut end = |index: &mut Index, id, OpenRun { start, began, last, steps }, outcome: &Outcome| {
         let [controller, object, ending] =
             [start.controller.to_string(), format!("{} {}", start.kind, start.key), Ending::of(outcome).name().into()]
                 .map(|name| index.number(name));
-        index.runs.push((id, began, last - began, controller, object, ending, chunk.number));
+        index.runs.push((id, began, last - began, [controller, object, ending, journal, chunk.number]));
         let triggers = start.triggers.iter().map(|trigger| match trigger {
             Trigger::Change { position, .. } => json!([trigger.to_string(), position]),
             _ => json!([trigger.to_string()]),
@@ -172,16 +178,15 @@ fn write_runs(
                     .into_iter()
                     .for_each(|run: &mut OpenRun| run.add(&entry, step, &description, made.get(&entry.position)));
             }
-            Record::RunEnded { run, outcome } => open
-                .remove(run)
-                .map_or(Ok(()), |open| end(&mut index, *run, OpenRun { last: time, ..open }, outcome))?,
+            Record::RunEnded { run, outcome } => {
+                open.remove(run).map_or(Ok(()), |open| end(index, *run, OpenRun { last: time, ..open }, outcome))?
+            }
             Record::Started(_) | Record::Gap(_) => index.marks.push((time, description.summary().0.into())),
             _ => {}
         }
     }
-    open.into_iter().try_for_each(|(id, run)| end(&mut index, id, run, &Outcome::Interrupted))?;
-    chunk.flush(file)?;
-    Ok(index)
+    open.into_iter().try_for_each(|(id, run)| end(index, id, run, &Outcome::Interrupted))?;
+    Ok(chunk.flush(file)?)
 }
 
 impl OpenRun {
@@ -201,14 +206,14 @@ impl OpenRun {
 
 /// Items by their positions, on their way into the page.
 struct Chunk {
-    table: &'static str,
+    table: String,
     number: usize,
     items: BTreeMap<Position, Value>,
 }
 
 impl Chunk {
-    fn new(table: &'static str) -> Self {
-        Self { table, number: 0, items: BTreeMap::new() }
+    fn new(table: &str, journal: usize) -> Self {
+        Self { table: format!("{table}-{journal}"), number: 0, items: BTreeMap::new() }
     }
 
     fn add(&mut self, position: Position, item: Value, file: &mut dyn Write) -> io::Result<()> {
@@ -219,11 +224,11 @@ impl Chunk {
     fn flush(&mut self, file: &mut dyn Write) -> io::Result<()> {
         let items = std::mem::take(&mut self.items);
         self.number += 1;
-        items.keys().next().map_or(Ok(()), |first| write_data(self.table, &first.to_string(), &items, file))
+        items.keys().next().map_or(Ok(()), |first| write_data(&self.table, *first, &items, file))
     }
 }
 
-fn write_data(table: &str, first: &str, data: &impl Serialize, file: &mut dyn Write) -> io::Result<()> {
+fn write_data(table: &str, first: Position, data: &impl Serialize, file: &mut dyn Write) -> io::Result<()> {
     let mut packed = GzEncoder::new(Vec::new(), Compression::new(3));
     packed.write_all(&serde_json::to_vec(data)?)?;
     writeln!(

@@ -10,7 +10,7 @@ const SEVERITIES = ["ok", "interrupted", "failed"];
 
 const byId = (id) => document.getElementById(id);
 const canvas = byId("canvas");
-const page = { runs: [], runsById: new Map(), matches: [], lanes: [], marks: [], whole: [0, 1], view: [0, 1], chosen: null };
+const page = { journals: [], runs: [], runsByHash: new Map(), matches: [], lanes: [], marks: [], whole: [0, 1], view: [0, 1], chosen: null };
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -31,14 +31,15 @@ function unpack(node) {
 }
 
 const chunksOf = (table) => [...document.querySelectorAll(`script.${table}`)];
-const [runChunks, changeChunks] = ["runs", "changes"].map(chunksOf);
+// A run's id is unique only within its journal.
+const hashOf = ({ journal, id }) => (journal ? `#run=${id}&journal=${journal + 1}` : `#run=${id}`);
 
 async function detailsOf(run) {
-  return (await unpack(runChunks[run.chunk]))[run.id];
+  return (await unpack(page.journals[run.journal].runs[run.chunk]))[run.id];
 }
 
-async function changeAt(position) {
-  const chunk = changeChunks.findLast((node) => Number(node.dataset.first) <= position);
+async function changeAt({ journal }, position) {
+  const chunk = page.journals[journal].changes.findLast((node) => Number(node.dataset.first) <= position);
   return chunk && (await unpack(chunk))[position];
 }
 
@@ -128,7 +129,7 @@ function listenToTimeline() {
 function chooseNear(time, lane) {
   const distance = (run) => Math.max(run.start - time, time - run.start - run.length, 0);
   const inLane = page.matches.filter((run) => run.lane === lane && isInView(run));
-  if (inLane.length) location.hash = `run=${inLane.reduce((near, run) => (distance(run) < distance(near) ? run : near)).id}`;
+  if (inLane.length) location.hash = hashOf(inLane.reduce((near, run) => (distance(run) < distance(near) ? run : near)));
 }
 
 // The list and the search
@@ -145,7 +146,7 @@ function render() {
   byId("range").textContent = `${iso(page.view[0])} to ${iso(page.view[1])}`;
   const cut = runs.length > LISTED_RUNS ? `; the first ${LISTED_RUNS} are listed, so zoom or search for others` : "";
   byId("count").textContent = `${runs.length} of ${page.runs.length} runs${cut}`;
-  const row = (run) => element("li", {}, element("a", { href: `#run=${run.id}`, ariaCurrent: run === page.chosen ? "true" : null },
+  const row = (run) => element("li", {}, element("a", { href: hashOf(run), ariaCurrent: run === page.chosen ? "true" : null },
     element("span", { className: "quiet" }, clock(run.start)),
     element("span", { title: run.controller }, run.object),
     element("span", { className: SEVERITIES[run.severity] }, run.ending)));
@@ -164,21 +165,21 @@ function fieldsOf(change) {
 function authorOf({ author }) {
   if (author === "outside") return "from outside";
   if (author === "host") return "by the host service";
-  const run = page.runsById.get(author);
-  return run ? ["by ", element("a", { href: `#run=${author}` }, `run ${author}`), ` of ${run.controller} for ${run.object}`] : `by run ${author}`;
+  const run = page.runsByHash.get(hashOf(author));
+  return run ? ["by ", element("a", { href: hashOf(run) }, `run ${run.id}`), ` of ${run.controller} for ${run.object}`] : `by run ${author.id}`;
 }
 
 const changeItem = (change, withFields) => element("li", {}, `${change.object} was ${change.event} `, authorOf(change), withFields ? fieldsOf(change) : null);
 
-async function triggerItem([text, position]) {
-  const change = position && (await changeAt(position));
+async function triggerItem(run, [text, position]) {
+  const change = position && (await changeAt(run, position));
   return change ? changeItem(change, true) : element("li", {}, text);
 }
 
-async function stepItem([position, offset, name, text, content, made]) {
+async function stepItem(run, [position, offset, name, text, content, made]) {
   const head = [element("span", { className: "at", title: `#${position}` }, length(offset)), element("span", { className: "step" }, name), text];
   const body = content === null ? head : element("details", {}, element("summary", {}, head), element("pre", {}, content));
-  return element("li", {}, body, made ? fieldsOf(await changeAt(made)) : null);
+  return element("li", {}, body, made ? fieldsOf(await changeAt(run, made)) : null);
 }
 
 // Follows each run's first trigger back, until a change from outside.
@@ -187,15 +188,15 @@ async function causesOf(run) {
   while (run && items.length < CAUSES) {
     const { triggers } = await detailsOf(run);
     const position = triggers.find(([, position]) => position)?.[1];
-    const change = position && (await changeAt(position));
+    const change = position && (await changeAt(run, position));
     items.push(change ? changeItem(change, items.length > 0) : element("li", {}, `run ${run.id} was triggered by ${triggers.map(([text]) => text).join(", ")}`));
-    run = change && page.runsById.get(change.author);
+    run = change && page.runsByHash.get(hashOf(change.author));
   }
   return items;
 }
 
 async function showChosen() {
-  const run = (page.chosen = page.runsById.get(Number(new URLSearchParams(location.hash.slice(1)).get("run"))));
+  const run = (page.chosen = page.runsByHash.get(location.hash));
   render();
   if (!run) return;
   const { triggers, steps, outcome } = await detailsOf(run);
@@ -204,30 +205,34 @@ async function showChosen() {
     element("h2", {}, `Run ${run.id} of ${run.controller} for ${run.object}`),
     element("p", { className: "quiet" }, `${iso(run.start)}, ${length(run.length)}`),
     element("p", { className: SEVERITIES[run.severity] }, outcome),
-    ...section("Triggers", await Promise.all(triggers.map(triggerItem))),
-    ...section("Steps", await Promise.all(steps.map(stepItem))),
+    ...section("Triggers", await Promise.all(triggers.map((trigger) => triggerItem(run, trigger)))),
+    ...section("Steps", await Promise.all(steps.map((step) => stepItem(run, step)))),
     ...section("Causes", await causesOf(run)),
   ];
   if (run === page.chosen) byId("details").replaceChildren(...parts);
 }
 
 async function main() {
-  const { title, names, runs, marks } = await unpack(chunksOf("index")[0]);
-  page.lanes = [...new Set(runs.map((run) => names[run[3]]))].sort();
-  page.runs = runs.map(([id, start, length, ...numbers]) => {
-    const [controller, object, ending] = numbers.slice(0, 3).map((number) => names[number]);
+  const { journals, names, runs, marks } = await unpack(chunksOf("index")[0]);
+  const numbered = (text, journal) => (journals.length > 1 ? `${text} (${journal + 1})` : text);
+  page.journals = journals.map((_, journal) => ({ runs: chunksOf(`runs-${journal}`), changes: chunksOf(`changes-${journal}`) }));
+  page.runs = runs.map(([id, start, length, numbers]) => {
+    const [[name, object, ending], [journal, chunk]] = [numbers.slice(0, 3).map((number) => names[number]), numbers.slice(3)];
+    const controller = numbered(name, journal);
     const severity = { done: 0, requeue: 0, interrupted: 1 }[ending] ?? 2;
     const text = `${controller} ${object} ${ending} ${severity === 2 ? "failed" : ""}`.toLowerCase();
-    return { id, start, length, controller, object, ending, severity, text, chunk: numbers[3], lane: page.lanes.indexOf(controller) };
-  }).sort((a, b) => a.id - b.id);
-  page.runsById = new Map(page.runs.map((run) => [run.id, run]));
+    return { id, start, length, controller, object, ending, severity, text, journal, chunk };
+  }).sort((a, b) => a.start - b.start || a.id - b.id);
+  page.lanes = [...new Set(page.runs.map((run) => run.controller))].sort();
+  for (const run of page.runs) run.lane = page.lanes.indexOf(run.controller);
+  page.runsByHash = new Map(page.runs.map((run) => [hashOf(run), run]));
   const first = page.runs.reduce((first, run) => Math.min(first, run.start), page.runs[0]?.start ?? 0);
   const last = page.runs.reduce((last, run) => Math.max(last, run.start + run.length), first + 1000);
   const margin = (last - first) / 100;
   page.view = page.whole = [first - margin, last + margin];
   page.marks = marks;
 
-  byId("title").textContent = title;
+  byId("title").textContent = journals.map(numbered).join(", ");
   byId("search").addEventListener("input", search);
   byId("reset").addEventListener("click", () => setView(-Infinity, Infinity));
   addEventListener("hashchange", showChosen);
