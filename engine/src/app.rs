@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use decklog_actors::{Connect, Setup, StartError};
-use decklog_store::{Kind, Name, SealingKey, Start, withhold};
+use decklog_store::{Kind, Name, SealingKey, Secrecy, Start, withhold};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use parking_lot::Mutex;
@@ -148,8 +148,21 @@ impl App {
 
     /// Withholds all but the metadata of a kind from the journal, as is always done for Secrets.
     pub fn sensitive(mut self, kind: Kind) -> Self {
-        self.sensitive.push(kind);
+        self.sensitive.push(kind.sensitive());
         self
+    }
+
+    /// Withholds one field of a kind from the journal, such as `spec.database.password`, and all that is in it.
+    ///
+    /// The path lies outside `metadata`, and goes through a list without an index.
+    pub fn sensitive_field(mut self, kind: Kind, path: &str) -> Self {
+        let is_path =
+            path.split('.').all(|name| name.starts_with(char::is_alphabetic) && !name.contains(['[', '/', '*']));
+        let is_content = !matches!(path.split('.').next(), Some("apiVersion" | "kind" | "metadata"));
+        let problem =
+            format!("the sensitive field {path:?} of {kind} must be names with dots between, outside the metadata");
+        self.sensitive.push(kind.withholding(&Secrecy::Fields([path.into()].into())));
+        self.requires((is_path && is_content).then_some(()).ok_or(problem))
     }
 
     /// Names a custom resource that the app defines, for the `crds` command to print.

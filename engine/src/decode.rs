@@ -56,7 +56,7 @@ impl Decoder {
         self.unseal(object);
         // Only the last state of an object from before a restart can have placeholders in a live engine.
         if object.has_placeholders() && self.mode == Mode::Live {
-            return from_json(kind, object.key(), withhold::without_placeholders(&object.json()).as_bytes());
+            return from_json(kind, object.key(), withhold::without_placeholders(kind, &object.json()).as_bytes());
         }
         from_json(kind, object.key(), &object.json())
     }

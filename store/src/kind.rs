@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,18 @@ struct Names {
     name: String,
     plural: String,
     namespaced: bool,
-    sensitive: bool,
+    secrecy: Secrecy,
+}
+
+/// What the journal withholds of a kind's objects.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Secrecy {
+    /// Nothing.
+    None,
+    /// All but the metadata.
+    Contents,
+    /// These fields, each a path with dots.
+    Fields(BTreeSet<String>),
 }
 
 impl Kind {
@@ -29,14 +40,23 @@ impl Kind {
     }
 
     fn new(api_version: &str, name: &str, plural: &str, namespaced: bool) -> Self {
-        let sensitive = (api_version, plural) == ("v1", "secrets");
+        let secrecy = if (api_version, plural) == ("v1", "secrets") { Secrecy::Contents } else { Secrecy::None };
         let (api_version, name, plural) = (api_version.into(), name.into(), plural.into());
-        Self(Arc::new(Names { api_version, name, plural, namespaced, sensitive }))
+        Self(Arc::new(Names { api_version, name, plural, namespaced, secrecy }))
     }
 
     /// The same kind with its contents withheld from the journal, as a Secret's always are.
-    pub fn sensitive(mut self) -> Self {
-        Arc::make_mut(&mut self.0).sensitive = true;
+    pub fn sensitive(self) -> Self {
+        self.withholding(&Secrecy::Contents)
+    }
+
+    /// The same kind with this withheld as well.
+    pub fn withholding(mut self, more: &Secrecy) -> Self {
+        match (&mut Arc::make_mut(&mut self.0).secrecy, more) {
+            (Secrecy::Contents, _) | (_, Secrecy::None) => {}
+            (Secrecy::Fields(fields), Secrecy::Fields(more)) => fields.extend(more.iter().cloned()),
+            (secrecy, _) => *secrecy = more.clone(),
+        }
         self
     }
 
@@ -70,9 +90,14 @@ impl Kind {
         self.0.namespaced
     }
 
-    /// Whether its contents are withheld from the journal.
+    /// What of it is withheld from the journal.
+    pub fn secrecy(&self) -> &Secrecy {
+        &self.0.secrecy
+    }
+
+    /// Whether any of it is.
     pub fn is_sensitive(&self) -> bool {
-        self.0.sensitive
+        self.0.secrecy != Secrecy::None
     }
 
     /// Whether both name the same stored objects, at whatever version.

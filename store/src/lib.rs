@@ -27,7 +27,7 @@ pub use cache::{Cache, CacheId};
 pub use error::Error;
 pub use kept::Kept;
 pub use key::{Key, LOCAL};
-pub use kind::{Form, Kind, Scope};
+pub use kind::{Form, Kind, Scope, Secrecy};
 pub use object::{Object, Version};
 pub use printable::{Printable, reorders_text, with_causes};
 pub use record::{Binding, Entry, Position, Record, Start, Via};

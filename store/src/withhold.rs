@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Answer, Call, Kind, PatchKind, Request, Response, Verb, diff};
+use crate::{Answer, Call, Kind, PatchKind, Request, Response, Secrecy, Verb, diff};
 
 /// What stands in for a withheld string.
 pub const PLACEHOLDER: &str = "withheld";
@@ -20,15 +20,28 @@ pub fn object(kind: &Kind, json: &[u8]) -> String {
 }
 
 /// An object with its placeholders removed, for a live handler that gets the last state of a deleted one.
-pub fn without_placeholders(json: &[u8]) -> String {
+pub fn without_placeholders(kind: &Kind, json: &[u8]) -> String {
     edit(json, |object| {
         if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
             annotations.remove(LAST_APPLIED);
         }
-        if let Some(members) = object.as_object_mut() {
+        if let Secrecy::Fields(fields) = kind.secrecy() {
+            fields.iter().for_each(|field| remove(object, field));
+        } else if let Some(members) = object.as_object_mut() {
             members.retain(|name, value| !holds_placeholder(value) || name == "metadata");
         }
     })
+}
+
+fn remove(value: &mut Value, field: &str) {
+    match (value, field.split_once('.')) {
+        (Value::Array(elements), _) => elements.iter_mut().for_each(|element| remove(element, field)),
+        (Value::Object(members), None) => drop(members.remove(field)),
+        (Value::Object(members), Some((name, rest))) => {
+            members.get_mut(name).into_iter().for_each(|member| remove(member, rest))
+        }
+        _ => {}
+    }
 }
 
 /// Any JSON without the values that are wrapped as sensitive.
@@ -173,15 +186,23 @@ fn object_or_list(kind: &Kind, body: &mut Value) {
 /// Withholds within `value`, which lies at `path` in an object of `kind`.
 fn contents(kind: &Kind, path: &mut Vec<String>, value: &mut Value) {
     let is_secret = kind.plural() == "secrets";
-    leaves(path, value, &|path| match path {
-        [top, field, name, ..] if top == "metadata" => field == "annotations" && name == LAST_APPLIED,
-        [top, ..] if top == "type" || top == "immutable" => !is_secret,
-        [top, ..] => !matches!(top.as_str(), "apiVersion" | "kind" | "metadata"),
-        [] => true,
+    leaves(path, value, &|path, value| match (path, kind.secrecy()) {
+        ([top, field, name, ..], _) if top == "metadata" => field == "annotations" && name == LAST_APPLIED,
+        // An empty string hides nothing, and a replay must see that it is empty.
+        (_, Secrecy::Fields(fields)) => value != "" && fields.iter().any(|field| lies_in(path, field)),
+        ([top, ..], _) if top == "type" || top == "immutable" => !is_secret,
+        ([top, ..], _) => !matches!(top.as_str(), "apiVersion" | "kind" | "metadata"),
+        ([], _) => true,
     });
 }
 
-fn leaves(path: &mut Vec<String>, value: &mut Value, is_withheld: &dyn Fn(&[String]) -> bool) {
+/// A JSON Patch's path has the indexes of lists in it, and a field has none.
+fn lies_in(path: &[String], field: &str) -> bool {
+    let mut names = path.iter().filter(|name| *name != "-" && name.parse::<usize>().is_err());
+    field.split('.').all(|wanted| names.next().is_some_and(|name| name == wanted))
+}
+
+fn leaves(path: &mut Vec<String>, value: &mut Value, is_withheld: &dyn Fn(&[String], &Value) -> bool) {
     match value {
         Value::Object(members) => members.iter_mut().for_each(|(name, member)| {
             path.push(name.clone());
@@ -189,7 +210,7 @@ fn leaves(path: &mut Vec<String>, value: &mut Value, is_withheld: &dyn Fn(&[Stri
             path.pop();
         }),
         Value::Array(elements) => elements.iter_mut().for_each(|element| leaves(path, element, is_withheld)),
-        _ if !is_withheld(path) => {}
+        _ if !is_withheld(path, value) => {}
         Value::String(text) => {
             let is_encoded = path.first().is_some_and(|top| top == "data" || top == "binaryData");
             *text = if is_encoded { ENCODED_PLACEHOLDER } else { PLACEHOLDER }.into();
@@ -226,7 +247,29 @@ mod tests {
         let stored = object(&secrets(), secret("aHVzaA==", "hush").to_string().as_bytes());
         assert_eq!(stored, secret(ENCODED_PLACEHOLDER, PLACEHOLDER).to_string());
         let bare = json!({"metadata": {"name": "a", "annotations": {"team": "shop"}}, "type": "Opaque"});
-        assert_eq!(without_placeholders(stored.as_bytes()), bare.to_string());
+        assert_eq!(without_placeholders(&secrets(), stored.as_bytes()), bare.to_string());
+    }
+
+    #[test]
+    fn a_marked_field_is_withheld_through_lists_and_the_rest_is_kept() {
+        let kind =
+            Kind::namespaced("a/v1", "Db", "dbs").withholding(&Secrecy::Fields(["spec.users.key".into()].into()));
+        let db = |key: &str, applied: &str| {
+            let users = json!([{"name": "a", "key": key}, {"name": "b", "key": ""}]);
+            json!({"metadata": {"annotations": {LAST_APPLIED: applied}}, "spec": {"key": "public", "users": users}})
+        };
+        let stored = object(&kind, db("hush", "hush").to_string().as_bytes());
+        assert_eq!(stored, db(PLACEHOLDER, PLACEHOLDER).to_string());
+        let bare = json!({"metadata": {"annotations": {}}, "spec": {"key": "public", "users": [{"name": "a"}, {"name": "b"}]}});
+        assert_eq!(without_placeholders(&kind, stored.as_bytes()), bare.to_string());
+
+        let body = json!([
+        {"op": "add", "path": "/spec/users/0/key", "value": "hush"},
+        {"op": "add", "path": "/spec/users/-", "value": {"name": "public", "key": "hush"}},
+        ]);
+        let request = Request::new(Verb::Patch(PatchKind::Json), kind, Key::new("a", "b"));
+        let recorded = format!("{:?}", Call::Request(Request { body: body.to_string(), ..request }).withheld());
+        assert!(!recorded.contains("hush") && recorded.contains("public"), "{recorded}");
     }
 
     #[test]

@@ -155,3 +155,31 @@ async fn sensitive_values_and_marked_kinds_are_withheld() {
     assert_eq!([summary.runs, summary.identical, summary.used_placeholders], [2; 3], "{summary:#?}");
     assert_eq!(seen.all()[2][1..], ["withheld", "shop"]);
 }
+
+#[tokio::test]
+async fn a_sensitive_field_is_withheld_and_the_rest_of_its_object_is_kept() {
+    let Some(scene) = Scene::new().await else { return };
+    let _logging = tracing::subscriber::set_default(scene.log.subscriber(tracing::Level::TRACE));
+    let seen = Seen::new();
+    let build = |path: &str| {
+        let handler = with(&seen, |map: Arc<ConfigMap>, cx, seen| async move {
+            let data = json!({"value": value(&map), "bird": CANARY});
+            cx.patch::<ConfigMap>(cx.key(), Patch::Merge(json!({"data": data}))).await?;
+            seen.push(value(&map).to_owned());
+            Ok(Action::done())
+        });
+        app(Controller::new("vault").reconcile(handler)).sensitive_field(kind_of::<ConfigMap>(), path)
+    };
+    scene.put("a", MARKER).await;
+    let engine = scene.start(build("data.value")).await;
+    assert_eq!(seen.at_least(2).await, [MARKER; 2]);
+    engine.shutdown().await;
+    assert_withheld(&scene);
+    let summary = Replay::open(scene.state.path()).unwrap().run(|()| build("data.value")).unwrap();
+    assert_eq!([summary.runs, summary.identical], [2; 2], "{summary:#?}");
+
+    for path in ["", "data[0]", "metadata.labels", ".data.value"] {
+        let refused = build(path).start(scene.server.client(), scene.options()).await;
+        assert!(refused.is_err_and(|error| error.to_string().contains("must be names with dots")), "{path}");
+    }
+}

@@ -116,11 +116,8 @@ impl Declared {
 impl Shared {
     /// The kind, marked as sensitive if the app says that it is.
     pub(crate) fn mark(&self, kind: &Kind) -> Kind {
-        if self.sensitive.iter().any(|marked| marked.same_resource(kind)) {
-            kind.clone().sensitive()
-        } else {
-            kind.clone()
-        }
+        let marks = self.sensitive.iter().filter(|marked| marked.same_resource(kind));
+        marks.fold(kind.clone(), |kind, marked| kind.withholding(marked.secrecy()))
     }
 }
 

@@ -147,6 +147,11 @@ impl Context {
         if let Door::Replay(tape) = &self.door { Some(tape.has_write_to(kind, key)) } else { None }
     }
 
+    /// The kind with what the app withholds of it.
+    pub(crate) fn marked(&self, kind: &Kind) -> Kind {
+        self.declared.shared.mark(kind)
+    }
+
     pub(crate) fn is_dry_run(&self) -> bool {
         self.is_dry_run
     }

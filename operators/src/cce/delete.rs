@@ -38,10 +38,14 @@ async fn everything(config: Arc<ClusterConfig>, status: &mut Status, cx: Context
     }
     let id = &run.spec().cluster_id;
     let has_parts = Part::IN_ORDER_OF_DELETION.into_iter().any(|part| !part.id(status).is_empty());
-    let remedy = format!("tag it {OWNER_TAG}={} to delete both, or set spec.imported to keep both", run.uid());
+    let subnet = &run.spec().host_network.subnet_id;
+    // Upstream sets no tag, so this may be a cluster that it made for the config.
+    let is_on_its_network =
+        |cluster: &Cluster| has_parts || (!subnet.is_empty() && cluster.spec.host_network.subnet == *subnet);
+    let remedy = format!("tag it {OWNER_TAG}={} to delete it, or set spec.imported to keep it", run.uid());
     require(
-        !has_parts || clusters.iter().all(|cluster| cluster.metadata.uid != *id),
-        format!("the cluster {id:?} is not this config's, and may be using its network; {remedy}"),
+        !clusters.iter().any(|cluster| cluster.metadata.uid == *id && is_on_its_network(cluster)),
+        format!("the cluster {id:?} lacks this config's tag, and may be using its network; {remedy}"),
     )?;
     network::delete(run, status).await
 }

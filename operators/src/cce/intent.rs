@@ -17,6 +17,7 @@ use super::{
 
 const SENT: &str = "cce.decklog.dev/sent-";
 const REGION: &str = "cce.decklog.dev/region";
+const PROJECT: &str = "cce.decklog.dev/project-digest";
 
 /// Whether the cloud may hold anything that was made for this config.
 pub(super) fn has_begun(config: &ClusterConfig) -> bool {
@@ -30,6 +31,11 @@ pub(super) fn has_begun(config: &ClusterConfig) -> bool {
 /// Where the config's resources are, whatever its spec has come to say.
 pub(super) fn region(config: &ClusterConfig) -> &str {
     config.annotations().get(REGION).filter(|_| has_begun(config)).unwrap_or(&config.spec.region_id)
+}
+
+/// Likewise, whatever its credential has come to say.
+pub(super) fn project_digest(config: &ClusterConfig) -> Option<String> {
+    config.annotations().get(PROJECT).filter(|_| has_begun(config)).cloned()
 }
 
 impl Run {
@@ -56,7 +62,8 @@ impl Run {
     }
 
     pub(super) async fn announce(&self, what: &str) -> Step {
-        self.annotate(json!({format!("{SENT}{what}"): self.cx.now(), REGION: region(&self.config)})).await
+        let (region, project) = (region(&self.config), self.cloud.project_digest().await?);
+        self.annotate(json!({format!("{SENT}{what}"): self.cx.now(), REGION: region, PROJECT: project})).await
     }
 
     fn note(&self, what: &str) -> Option<&String> {

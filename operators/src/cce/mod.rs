@@ -18,7 +18,9 @@ mod validate;
 
 use std::{sync::Arc, time::Duration};
 
-use decklog::{Access, App, Caches, Controller, GeneratingHandler, Key, Predicate, Result, StatusHandler, Watch};
+use decklog::{
+    Access, App, Caches, Controller, GeneratingHandler, Key, Predicate, Result, StatusHandler, Watch, kind_of,
+};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -77,6 +79,7 @@ pub fn install(app: App, flags: &Flags) -> App {
         .when(Predicate::new(|old, new| old.map(secret::source) != new.map(secret::source)))
         .owns::<Secret>()
         .generating(GeneratingHandler::new(move |config, status, cx| secret::generate(config, status, cx, pace)));
+    let app = app.sensitive_field(kind_of::<ClusterConfig>(), "spec.authentication.authenticatingProxy.privateKey");
     let app = app.crd::<ClusterConfig>().service(connect).controller(clusters).controller(secrets);
     app.scenario(scenario::life_cycle()).scenario(scenario::borrowed()).scenario(scenario::abandoned())
 }

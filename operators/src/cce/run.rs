@@ -30,7 +30,8 @@ pub(super) struct Run {
 impl Run {
     pub(super) fn new(config: Arc<ClusterConfig>, cx: Context, pace: Pace) -> Step<Self> {
         let region = intent::region(&config).into();
-        let account = Account { region, keys: Sensitive::new(keys(&config.spec.huawei_credential_secret, &cx)?) };
+        let keys = Sensitive::new(keys(&config.spec.huawei_credential_secret, &cx)?);
+        let account = Account { region, keys, project_digest: intent::project_digest(&config) };
         Ok(Self { cloud: Huawei::new(cx.clone(), account), began: cx.now(), config, cx, pace })
     }
 

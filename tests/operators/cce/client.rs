@@ -74,7 +74,7 @@ async fn get(endpoint: &str, region: &str, keys: Keys, id: &str) -> Result<Answe
     let (path, ids) = ("/api/v3/projects/{project}/clusters/{}".into(), vec![id.into()]);
     let query = vec![("detail".into(), "a b&c=é".into())];
     let request = Request { service: "cce", method: "GET", path, ids, query, body: Value::Null };
-    let account = Account { region: region.into(), keys: Sensitive::new(keys) };
+    let account = Account { region: region.into(), keys: Sensitive::new(keys), project_digest: None };
     Https::new(endpoint.parse().unwrap()).unwrap().send(&account, &request).await
 }
 

@@ -1,7 +1,10 @@
 //! What is created, found again and deleted, and what is left alone.
 
 use decklog::sim::Fault;
-use decklog_operators::cce::scenario::{REGION, import};
+use decklog_operators::cce::{
+    model::PROJECT,
+    scenario::{REGION, import},
+};
 use k8s_openapi::api::core::v1::Secret;
 
 use super::*;
@@ -141,6 +144,58 @@ fn configs_with_one_credential_each_keep_to_their_region() {
         fails_with(sim, "spec.regionID cannot change").await;
         delete(sim).await?;
         assert_eq!(model.census(None), east);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_credential_for_another_project_holds_up_the_deletion() {
+    simulate(async |sim, model| {
+        create(sim, &sample()).await?;
+        let project = |id: &str| json!({"stringData": {"huaweicredentialConfig-projectID": id}});
+        sim.patch::<Secret>("huawei", project("another")).await?;
+        sim.delete::<ClusterConfig>("shop").await?;
+        fails_with(sim, "the credential is for another project").await;
+        assert!(model.requests().iter().all(|request| !request.contains("another")));
+        sim.patch::<Secret>("huawei", project(PROJECT)).await?;
+        delete(sim).await?;
+        assert_eq!(model.census(None), [].into());
+        Ok(())
+    });
+}
+
+#[test]
+fn an_untagged_cluster_on_a_supplied_network_holds_up_the_deletion() {
+    simulate(async |sim, model| {
+        let vpc = model.supply(REGION, Kind::Vpc, json!({"status": "OK"}));
+        let subnet = model.supply(REGION, Kind::Subnet, json!({"vpc_id": vpc, "status": "ACTIVE"}));
+        let network = json!({"vpcID": vpc, "subnetID": subnet});
+        create(
+            sim,
+            &sample_with(json!({"hostNetwork": network, "publicAccess": false, "publicIP": null, "natGateway": null})),
+        )
+        .await?;
+        let cluster = model.made(Kind::Cluster).remove(0);
+        model.edit(id(&cluster), |it| it["spec"]["clusterTags"] = json!([]));
+        sim.advance(5 * MINUTE).await;
+        sim.delete::<ClusterConfig>("shop").await?;
+        fails_with(sim, "lacks this config's tag").await;
+        model.edit(id(&cluster), |it| it["spec"]["clusterTags"] = cluster["spec"]["clusterTags"].clone());
+        delete(sim).await?;
+        assert_eq!(model.census(None), [].into());
+        Ok(())
+    });
+}
+
+#[test]
+fn the_reason_for_a_clusters_state_loses_the_keys_that_it_quotes() {
+    simulate(async |sim, model| {
+        create(sim, &sample()).await?;
+        model.edit(id(&model.made(Kind::Cluster)[0]), |it| {
+            (it["status"]["phase"], it["status"]["message"]) =
+                (json!("Unavailable"), json!(format!("{PROJECT} is frozen")));
+        });
+        fails_with(sim, "*** is frozen").await;
         Ok(())
     });
 }

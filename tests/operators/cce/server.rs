@@ -20,6 +20,8 @@ use serde_json::{Value, json};
 use super::{fake::Fake, id, sample_with, sdk};
 use crate::support::{Decklog, Origin, install_crds};
 
+const PROXY_KEY: &str = "ZHVtbXktcHJveHkta2V5";
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_whole_life_cycle_under_our_crd() {
     life_cycle(Origin::Ours).await;
@@ -97,7 +99,7 @@ async fn life_cycle(crds: Origin) {
     let journal = operator.journal();
     assert!(journal.contains("externalClusterTLSVerify") && journal.contains("huaweicredentialConfig-accessKey"));
     for (place, text) in [("journal", journal), ("log", operator.log()), ("status", shown)] {
-        for secret in SECRETS {
+        for secret in SECRETS.into_iter().chain([PROXY_KEY]) {
             let is_there = text.contains(secret) || text.contains(&BASE64_STANDARD_NO_PAD.encode(secret));
             assert!(!is_there, "the {place} has {secret}");
         }
@@ -112,7 +114,7 @@ fn with_every_option() -> Value {
         "eniNetwork": {"subnets": ["eni"]}, "clusterBillingMode": 1,
         "authentication": {
             "mode": "authenticating_proxy",
-            "authenticatingProxy": {"ca": "Y2E=", "cert": "Y2VydA==", "privateKey": "a2V5"},
+            "authenticatingProxy": {"ca": "Y2E=", "cert": "Y2VydA==", "privateKey": PROXY_KEY},
         },
         "extendParam": {"clusterAZ": "a", "periodType": "month", "periodNum": 1, "isAutoRenew": "true", "isAutoPay": "true"},
     }));

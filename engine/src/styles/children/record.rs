@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use decklog_store::{Key, Kind};
+use decklog_store::{Key, Kind, Secrecy};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -51,7 +51,7 @@ impl Place {
 /// The recorded places of one set, or of all the controller's.
 pub(super) fn read(cx: &Context, owner: &Value, set: Option<&str>) -> Places {
     let sets = decode(cx, owner).into_iter().filter(|(name, _)| set.is_none_or(|set| set == name));
-    sets.flat_map(|(_, entries)| entries).flat_map(Entry::places).collect()
+    sets.flat_map(|(_, entries)| entries).flat_map(|entry| entry.places(cx)).collect()
 }
 
 /// Changes a set's places, and adds the finalizer if it is wanted. Gives the owner, unless it is going or gone.
@@ -94,14 +94,14 @@ fn entries(places: &Places) -> Vec<Entry> {
         api_version: places[0].kind.api_version().into(),
         kind: places[0].kind.name().into(),
         plural: places[0].kind.plural().into(),
-        sensitive: places[0].kind.is_sensitive(),
+        sensitive: *places[0].kind.secrecy() == Secrecy::Contents,
         namespaces: places.iter().map(|place| place.namespace.clone()).filter(|name| !name.is_empty()).collect(),
     };
     places.chunk_by(|a, b| (&a.cluster, &a.kind) == (&b.cluster, &b.kind)).map(entry).collect()
 }
 
 impl Entry {
-    fn places(self) -> Vec<Place> {
+    fn places(self, cx: &Context) -> Vec<Place> {
         // These become a request's path.
         let is_name = |text: &str| {
             text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -113,7 +113,7 @@ impl Entry {
         }
         let make = if self.namespaces.is_empty() { Kind::cluster_scoped } else { Kind::namespaced };
         let kind = make(&self.api_version, &self.kind, &self.plural);
-        let kind = if self.sensitive { kind.sensitive() } else { kind };
+        let kind = cx.marked(&if self.sensitive { kind.sensitive() } else { kind });
         let namespaces = if self.namespaces.is_empty() { vec![String::new()] } else { self.namespaces };
         let place = |namespace| Place { cluster: self.cluster.clone(), kind: kind.clone(), namespace };
         namespaces.into_iter().map(place).collect()

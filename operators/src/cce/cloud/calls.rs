@@ -1,6 +1,6 @@
 //! The calls that the operator makes, each as one effect.
 
-use decklog::Context;
+use decklog::{Context, Sensitive};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ use super::{
 use crate::cce::api::without_nulls;
 
 const CLUSTERS: &str = "/api/v3/projects/{project}/clusters";
+const PRIVATE_KEY: &str = "/spec/authentication/authenticatingProxy/privateKey";
 const PAGE_SIZE: usize = 200;
 const MAX_MESSAGE_CHARS: usize = 500;
 
@@ -65,6 +66,15 @@ impl Operation {
 impl Huawei {
     pub(crate) fn new(cx: Context, account: Account) -> Self {
         Self { cx, account }
+    }
+
+    /// What stands for the project on a config. It is an effect because a replay does not have the project's ID.
+    pub(crate) async fn project_digest(&self) -> Result<String> {
+        let digest = async |_: &Connection, keys: Sensitive<Keys>| Ok(keys.expose().project_digest());
+        match &self.account.project_digest {
+            Some(known) => Ok(known.clone()),
+            None => Ok(self.cx.effect("digest project", self.account.keys.clone(), digest).await?),
+        }
     }
 
     pub(crate) async fn clusters(&self) -> Result<Vec<Cluster>> {
@@ -209,8 +219,9 @@ impl Huawei {
     }
 
     /// Gives the part of the answer at a JSON pointer.
-    async fn call<T: Serialize + DeserializeOwned>(&self, name: &str, request: Request, part: &str) -> Result<T> {
-        let input = Call { account: self.account.clone(), request, part: part.into() };
+    async fn call<T: Serialize + DeserializeOwned>(&self, name: &str, mut request: Request, part: &str) -> Result<T> {
+        let private_key = request.body.pointer_mut(PRIVATE_KEY).map(|key| Sensitive::new(key.take()));
+        let input = Call { account: self.account.clone(), request, private_key, part: part.into() };
         self.cx.effect(name, input, perform::<T>).await.map_err(|error| {
             let error = CloudError::from(error);
             CloudError { message: format!("cannot {name}: {error}"), ..error }
@@ -222,33 +233,60 @@ impl Huawei {
 struct Call {
     account: Account,
     request: Request,
+    /// Apart from the body, which is journaled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    private_key: Option<Sensitive<Value>>,
     part: String,
 }
 
-async fn perform<T: DeserializeOwned>(connection: &Connection, Call { account, request, part }: Call) -> Result<T> {
-    let (status, mut body) = connection.0.send(&account, &request).await?;
-    if !(200..300).contains(&status) {
-        return Err(refusal(status, &body, account.keys.expose()));
+async fn perform<T: DeserializeOwned>(connection: &Connection, call: Call) -> Result<T> {
+    let Call { account, mut request, private_key, part } = call;
+    account.check_project()?;
+    let private_key = private_key.as_ref().and_then(|key| key.expose().as_str()).unwrap_or_default();
+    if let Some(place) = request.body.pointer_mut(PRIVATE_KEY) {
+        *place = private_key.into();
     }
-    let part = body.pointer_mut(&part).map(Value::take).unwrap_or_default();
+    let (status, mut body) = connection.0.send(&account, &request).await?;
+    let Keys { access, secret, project } = account.keys.expose();
+    let secrets = [private_key, secret, access, project];
+    if !(200..300).contains(&status) {
+        return Err(refusal(status, &body, &secrets));
+    }
+    let mut part = body.pointer_mut(&part).map(Value::take).unwrap_or_default();
+    hide_in_reasons(&mut part, &secrets);
     // serde's own message would quote the value.
     serde_path_to_error::deserialize(without_nulls(part))
         .map_err(|error| CloudError::unanswered(format!("the answer has an unexpected shape at {}", error.path())))
 }
 
 /// The cloud's reason, less the keys that it may quote and all that differs from one request to the next.
-fn refusal(status: u16, body: &Value, keys: &Keys) -> CloudError {
+fn refusal(status: u16, body: &Value, secrets: &[&str]) -> CloudError {
     let field = |names: &[&str]| names.iter().find_map(|name| body.pointer(name)?.as_str()).unwrap_or_default();
     let code = field(&["/error_code", "/errorCode", "/code", "/error/code"]);
     let text = field(&["/error_msg", "/errorMessage", "/message", "/error/message"]);
     let text = text.split("canonicalRequest").next().unwrap_or_default().trim_end_matches([',', ' ']);
-    let hidden = [&*keys.secret, &keys.access, &keys.project, field(&["/request_id"])].into_iter();
-    let reason = hidden.filter(|it| !it.is_empty()).fold(format!("{code} {text}"), |text, it| text.replace(it, "***"));
+    let reason = hide(&format!("{code} {text}"), &[secrets, &[field(&["/request_id"])]].concat());
     let reason: String = reason.trim().chars().take(MAX_MESSAGE_CHARS).collect();
     let message = format!("{reason} (HTTP {status})").trim_start().into();
     // Only the service can say that something is absent. A gateway or a proxy answers 404 for a wrong endpoint too.
     let is_astray = status == 404 && (code.is_empty() || code.starts_with("APIG"));
     CloudError { status: Some(if is_astray { 421 } else { status }), message }
+}
+
+/// The state of a cluster, a pool or a task comes with free text too.
+fn hide_in_reasons(answer: &mut Value, secrets: &[&str]) {
+    match answer {
+        Value::Array(items) => items.iter_mut().for_each(|item| hide_in_reasons(item, secrets)),
+        Value::Object(members) => members.iter_mut().for_each(|(name, member)| match member {
+            Value::String(text) if name == "reason" || name == "message" => *text = hide(text, secrets),
+            _ => hide_in_reasons(member, secrets),
+        }),
+        _ => {}
+    }
+}
+
+fn hide(text: &str, secrets: &[&str]) -> String {
+    secrets.iter().filter(|secret| !secret.is_empty()).fold(text.into(), |text, secret| text.replace(secret, "***"))
 }
 
 fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {

@@ -42,6 +42,17 @@ pub struct Account {
     pub region: String,
     /// The contents of the credential Secret.
     pub keys: Sensitive<Keys>,
+    /// That of the project which holds the config's resources, once there are any.
+    pub project_digest: Option<String>,
+}
+
+impl Account {
+    /// In another project, everything would look deleted.
+    fn check_project(&self) -> Result<(), CloudError> {
+        let is_same = self.project_digest.as_ref().is_none_or(|pinned| *pinned == self.keys.expose().project_digest());
+        let problem = "the credential is for another project than this config's resources are in";
+        is_same.then_some(()).ok_or_else(|| CloudError::unsent(problem.into()))
+    }
 }
 
 /// What signs a request.
@@ -53,6 +64,12 @@ pub struct Keys {
     pub secret: String,
     /// The project's ID.
     pub project: String,
+}
+
+impl Keys {
+    fn project_digest(&self) -> String {
+        sign::sha256(self.project.as_bytes())
+    }
 }
 
 /// One call of the API.

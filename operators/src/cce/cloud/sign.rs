@@ -46,7 +46,7 @@ pub(super) fn query(parameters: &[(String, String)]) -> String {
     Vec::from_iter(sorted.iter().map(|(name, value)| format!("{}={}", encode(name), encode(value)))).join("&")
 }
 
-fn sha256(bytes: &[u8]) -> String {
+pub(super) fn sha256(bytes: &[u8]) -> String {
     hex::encode(digest::digest(&digest::SHA256, bytes))
 }
 
