@@ -10,7 +10,6 @@ use decklog::{
     replay::Replay,
 };
 use decklog_tests::Proxy;
-use k8s_openapi::api::coordination::v1::Lease;
 
 use crate::{
     support::*,
@@ -58,10 +57,6 @@ impl Seat {
     }
 }
 
-async fn renewed_at(scene: &Scene<'_>) -> Timestamp {
-    scene.list::<Lease>().await.remove(0).spec.unwrap().renew_time.unwrap().0
-}
-
 #[tokio::test]
 async fn one_replica_acts_at_a_time_and_no_work_is_lost() {
     let Some(scene) = Scene::new().await else { return };
@@ -82,9 +77,9 @@ async fn one_replica_acts_at_a_time_and_no_work_is_lost() {
         assert_eq!(b.proxy.requests(Match::writes()).len(), 0, "a standby writes nothing");
 
         first.stop().await;
-        let released = renewed_at(&scene).await.min(Timestamp::now());
+        let stopped = a.state.entries().last().unwrap().time;
         b.until_writing().await;
-        assert!(b.terms()[0].0.duration_since(released) < SignedDuration::from_secs(3));
+        assert!(b.terms()[0].0.duration_since(stopped) < SignedDuration::from_secs(3));
         let first = a.start(&scene).await;
 
         second.signal("STOP");
@@ -128,7 +123,7 @@ async fn one_replica_acts_at_a_time_and_no_work_is_lost() {
 async fn the_journal_tools_follow_a_change_into_the_journal_of_the_replica_that_made_it() {
     let Some(scene) = Scene::new().await else { return };
     Operator::install_crds(scene.server).await;
-    let [a, b] = [(); 2].map(|()| Seat { proxy: Proxy::start(scene.server), state: StateDir::new() });
+    let [a, b, late] = [(); 3].map(|()| Seat { proxy: Proxy::start(scene.server), state: StateDir::new() });
     let first = a.start(&scene).await;
     first.log.line("became the leader").await;
     let second = b.start(&scene).await;
@@ -149,6 +144,12 @@ async fn the_journal_tools_follow_a_change_into_the_journal_of_the_replica_that_
     let story = why(&["--with", a.state.path()]);
     let write = story.lines().find(|line| line.contains("by the write: apply Deployment"));
     assert!(write.is_some_and(|line| line.ends_with(a.state.path())) && story.contains("because Website"), "{story}");
+
+    // Its first run applies the same Deployment, which changes nothing.
+    let third = late.start(&scene).await;
+    until("it has run", || late.state.runs().iter().any(|run| run.outcome.is_some())).await;
+    third.stop().await;
+    assert_eq!(why(&["--with", a.state.path(), "--with", late.state.path()]), story);
 
     let both = b.state.beside("both.dlog", "");
     operator(&["journal", "export", b.state.path(), "--with", a.state.path(), "-o", &both]).exits(0);

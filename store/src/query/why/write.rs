@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Answer, Entry, Error, PatchKind, Position, Record, Request, Response, RunId, Step, Verb, Via,
+    Answer, Error, PatchKind, Position, Record, Request, Response, RunId, Step, Verb, Via,
     diff::{self, FieldChange},
     journal::{Focus, History, Item, Moment},
     object::Parsed,
@@ -37,9 +37,8 @@ pub(super) fn behind(change: &Change, journal: &Arc<dyn Storage>, index: usize) 
     let from = change.old_seen.and_then(|seen| seen.checked_sub(LAG).ok());
     let mut history =
         History::open_near(journal.clone(), from.map_or(Moment::START, Moment::Time), Focus::on([change.key.name()]))?;
-    let is_in_time = |entry: &Entry| {
-        if index == change.journal { entry.position < change.position } else { entry.time <= change.time + LAG }
-    };
+    // Once a replica has seen the change, its writes are answered with that version without having made it.
+    let mut seen_at = (index == change.journal).then_some(change.position);
     let all_fields = change.all_fields();
     let mut best: Option<WriteLink> = None;
     let mut judge = |(link, request): (WriteLink, Request), answer: Option<&Answer>| {
@@ -54,7 +53,9 @@ pub(super) fn behind(change: &Change, journal: &Arc<dyn Storage>, index: usize) 
     let mut unanswered = BTreeMap::new();
     while let Some(item) = history.next().transpose()? {
         let Item::Entry(entry) = item else { continue };
-        if !is_in_time(&entry) && unanswered.is_empty() {
+        seen_at = seen_at.or(shows(&entry.record, change).then_some(entry.position));
+        let is_in_time = seen_at.map_or(entry.time <= change.time + LAG, |seen_at| entry.position < seen_at);
+        if !is_in_time && unanswered.is_empty() {
             break;
         }
         match &entry.record {
@@ -63,7 +64,7 @@ pub(super) fn behind(change: &Change, journal: &Arc<dyn Storage>, index: usize) 
                     if request.is_write()
                         && request.key == change.key
                         && request.kind.same_resource(&change.kind)
-                        && is_in_time(&entry) =>
+                        && is_in_time =>
                 {
                     let link = WriteLink {
                         journal: index,
@@ -92,6 +93,16 @@ pub(super) fn behind(change: &Change, journal: &Arc<dyn Storage>, index: usize) 
     }
     unanswered.into_values().for_each(|write| judge(write, None));
     Ok(best)
+}
+
+fn shows(record: &Record, change: &Change) -> bool {
+    match record {
+        Record::Changed { object, .. } if change.event != Event::Removed => {
+            object.uid() == change.latest.uid() && object.version() >= change.latest.version()
+        }
+        Record::Removed { object, .. } => object.uid() == change.latest.uid(),
+        _ => false,
+    }
 }
 
 /// Nothing if the write did not make the change. Otherwise, whether that is certain.
