@@ -64,8 +64,7 @@ fn events_after(cluster: Arc<Cluster>, version: u64) -> impl Stream<Item = Strin
         };
         Some(match next {
             Some((object, revision)) => {
-                let line =
-                    cluster.object_event(if revision.is_first() { "ADDED" } else { "MODIFIED" }, object, revision);
+                let line = cluster.object_event(revision.event(), object, revision);
                 cluster.watched_bytes.fetch_add(line.len() as u64, Ordering::Relaxed);
                 (line, Some((cluster, changes, version + 1)))
             }

@@ -71,9 +71,11 @@ impl Text {
 }
 
 fn fill_hole(hole: &str, replica: &Replica, revision: Revision, out: &mut String) -> std::fmt::Result {
-    let Revision { version, generation, restarts } = revision;
+    let Revision { version, generation, restarts, predecessors, .. } = revision;
     let node = replica.node;
     match hole {
+        "suffix" if predecessors > 0 => write!(out, "{}", words::suffix(&mut replica.rng([3, predecessors]), 10)),
+        "uid" if predecessors > 0 => write!(out, "{}", words::uid(&mut replica.rng([4, predecessors]))),
         "suffix" => write!(out, "{}", replica.suffix),
         "uid" => write!(out, "{}", replica.uid),
         "token" => write!(out, "{}", replica.token),

@@ -67,6 +67,9 @@ pub(crate) struct Revision {
     version: u64,
     generation: u64,
     restarts: u64,
+    /// How many Pods have had its place before, each under another name.
+    predecessors: u64,
+    is_deleted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,6 +78,8 @@ pub(crate) enum Change {
     Status,
     /// As when it restarts with a new image, which raises the generation.
     Spec,
+    /// The next change of the same object makes a successor with a new name. Only a watch can follow that.
+    Deletion,
 }
 
 #[derive(Clone, Copy)]
@@ -88,15 +93,25 @@ pub(crate) enum Form {
 
 impl Revision {
     pub(crate) fn first(version: u64) -> Self {
-        Self { version, generation: 1, restarts: 0 }
+        Self { version, generation: 1, restarts: 0, predecessors: 0, is_deleted: false }
     }
 
-    pub(crate) fn is_first(self) -> bool {
-        self.restarts == 0
+    /// The type of the watch event that brings it.
+    pub(crate) fn event(self) -> &'static str {
+        match self {
+            Self { is_deleted: true, .. } => "DELETED",
+            Self { restarts: 0, .. } => "ADDED",
+            _ => "MODIFIED",
+        }
     }
 
     pub(crate) fn after(self, change: Change, version: u64) -> Self {
-        Self { version, generation: self.generation + u64::from(change == Change::Spec), restarts: self.restarts + 1 }
+        let generation = self.generation + u64::from(change == Change::Spec);
+        match change {
+            _ if self.is_deleted => Self { predecessors: self.predecessors + 1, ..Self::first(version) },
+            Change::Deletion => Self { version, is_deleted: true, ..self },
+            _ => Self { version, generation, restarts: self.restarts + 1, ..self },
+        }
     }
 }
 
