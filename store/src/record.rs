@@ -157,6 +157,8 @@ pub enum Record {
     Elected(String),
     /// The engine is not the leader, for this reason.
     Standby(String),
+    /// A controller has long been absent, and its pending work is dropped.
+    Retired(Name),
 }
 
 impl Record {

@@ -1,6 +1,6 @@
 //! The fold of the journal.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::OrdMap;
 use jiff::Timestamp;
@@ -98,6 +98,11 @@ impl State {
         from_first.take_while(move |((owner, _), _)| owner == controller).map(|((_, key), work)| (key, work))
     }
 
+    /// The controllers that have pending work.
+    pub fn controllers(&self) -> BTreeSet<&Name> {
+        self.work.keys().map(|(controller, _)| controller).collect()
+    }
+
     /// When a controller is due to run a key.
     pub fn schedule(&self, controller: &Name, key: &Key) -> Schedule {
         self.work.get(&(controller.clone(), key.clone())).map(|work| work.schedule).unwrap_or_default()
@@ -117,8 +122,9 @@ impl State {
             Record::Joined(name) => self.clusters.entry(name.clone()).or_default().joined = true,
             Record::Left(name) => {
                 self.clusters.remove(name).iter().flat_map(|cluster| &cluster.caches).for_each(|id| self.close(*id));
-                self.forget_work_in(name);
+                self.forget_work(|(_, key)| key.cluster() == &**name);
             }
+            Record::Retired(name) => self.forget_work(|(controller, _)| controller == name),
             Record::Opened { cluster, scope } => {
                 self.clusters.entry(cluster.clone()).or_default().caches.push(*position);
                 self.caches.insert(*position, Cache::new(*position, cluster.clone(), scope.clone()));
@@ -278,12 +284,12 @@ impl State {
         let Some(name) = self.cache(cache).map(|cache| cache.cluster().clone()) else { return };
         let known = &mut self.clusters.entry(name.clone()).or_default().uid;
         if uid.is_some() && std::mem::replace(known, uid.clone()).is_some_and(|known| Some(known) != *uid) {
-            self.forget_work_in(&name);
+            self.forget_work(|(_, key)| key.cluster() == &*name);
         }
     }
 
-    fn forget_work_in(&mut self, cluster: &str) {
-        for id in self.work.clone().keys().filter(|(_, key)| key.cluster() == cluster) {
+    fn forget_work(&mut self, is_void: impl Fn(&(Name, Key)) -> bool) {
+        for id in self.work.clone().keys().filter(|id| is_void(id)) {
             self.work.remove(id);
         }
     }

@@ -36,4 +36,6 @@ pub struct Deletion {
     pub last: Arc<Object>,
     /// False if it may only have left a selector, which a live read must rule out.
     pub certain: bool,
+    /// Whether a standby saw it happen, so that the leader of the time may have handled it.
+    pub is_spare: bool,
 }

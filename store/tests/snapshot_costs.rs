@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use decklog_store::{Entry, Kind, Object, Record, Scope, State, Via, object::Parsed, snapshot::Snapshot};
+use decklog_store::{Deletion, Entry, Kind, Object, Record, Scope, State, Via, object::Parsed, snapshot::Snapshot};
 use peak_alloc::PeakAlloc;
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use serde_json::json;
 static HEAP: PeakAlloc = PeakAlloc;
 
 const MIB: usize = 1 << 20;
-const OBJECTS: usize = 6000;
+const OBJECTS: usize = 12_000;
 
 fn add(state: &mut State, record: Record) {
     state.apply(&Entry { position: state.position() + 1, time: state.time(), record, sealed: None });
@@ -23,7 +23,15 @@ fn change_every_object(state: &mut State, scope: &Scope) {
         let json = json!({"metadata": {"name": format!("pod-{number}")}, "spec": spec}).to_string();
         let parsed = Parsed::new(json.as_bytes()).unwrap();
         let object = Object::new(&parsed, parsed.key(""), scope, None).unwrap().into();
-        add(state, Record::Changed { cache: 1, object, via: Via::Watch });
+        // Pending work can be as large as the caches.
+        let deletion = |last| Deletion { last, certain: true, is_spare: true };
+        add(
+            state,
+            match number % 2 {
+                0 => Record::Changed { cache: 1, object, via: Via::Watch },
+                _ => Record::Owed { controller: "c".into(), deletion: deletion(object) },
+            },
+        );
     }
 }
 
@@ -55,13 +63,17 @@ fn saves_and_loads_take_bounded_memory_and_leave_nothing_behind() {
         change_every_object(&mut state, &scope);
         let mut length = 0;
         let (peak, kept) = heap_taken(|| length = snapshot.save(&state).unwrap());
-        assert!(length > 12 * MIB as u64, "{length} bytes are too few to tell");
-        assert!(peak < 16 * MIB && kept < MIB, "a save took {peak} bytes and kept {kept}");
+        assert!(length > 24 * MIB as u64, "{length} bytes are too few to tell");
+        assert!(peak < 20 * MIB && kept < MIB, "a save took {peak} bytes and kept {kept}");
         assert!(bytes_in(root.path()) < length * 5 / 4, "{length} bytes take {}", bytes_in(root.path()));
     }
 
+    assert_eq!(bytes_in(&root.path().join("snapshot/blobs")), 0, "sled hangs if it cannot write a blob");
+
     let checksums = |state: &State| {
-        let objects = state.caches().flat_map(|cache| cache.list(None));
+        let controller = "c".into();
+        let owed = state.work(&controller).flat_map(|(_, work)| &work.deletions).map(|deletion| &deletion.last);
+        let objects = state.caches().flat_map(|cache| cache.list(None)).chain(owed);
         objects.map(|object| crc32fast::hash(&object.stored_json())).collect::<Vec<_>>()
     };
     let (_, kept) = heap_taken(|| assert_eq!(checksums(&snapshot.load().unwrap()), checksums(&state)));

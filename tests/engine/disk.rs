@@ -217,3 +217,34 @@ async fn a_gap_that_is_open_at_a_stop_is_marked() {
         assert_gap(&scene, reason);
     }
 }
+
+#[tokio::test]
+async fn a_snapshot_that_the_disk_refuses_leaves_nothing_and_holds_nothing_up() {
+    let Some(scene) = Scene::new().await else { return };
+    let noise = || String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(100_000));
+    scene.fill::<ConfigMap>(40, |_| json!({"data": {"value": noise()}})).await;
+    Operator::synced(&scene, &["record", "cm"]).await.stop().await;
+    let snapshot = std::path::Path::new(scene.state.path()).join("snapshot");
+    fs::remove_dir_all(&snapshot).unwrap();
+
+    // The operating system refuses to grow any file past a size that only the snapshot's reach.
+    let mut limited = std::process::Command::new("/bin/sh");
+    limited.args([
+        "-c",
+        "trap '' XFSZ; ulimit -f 256; exec \"$@\"",
+        "sh",
+        env!("CARGO_BIN_EXE_test-operator"),
+        "record",
+        "cm",
+    ]);
+    limited
+        .args(["-n", &scene.namespace, "--state-dir", scene.state.path(), "--kubeconfig"])
+        .arg(scene.proxy.kubeconfig());
+    let recorder = Operator::of(limited.env_clear());
+    let log = recorder.log.clone();
+    log.line("caches synced").await;
+    recorder.stop().await;
+    log.line("cannot save the snapshot").await;
+    assert!(!snapshot.exists() && log.lines("did not take").is_empty(), "{}", log.text());
+    operator(&["journal", "verify", scene.state.path()]).exits(0);
+}

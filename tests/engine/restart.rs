@@ -5,6 +5,11 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use decklog::{Kind, Options};
 use kube::api::DynamicObject;
 
+use decklog_store::{
+    journal::{History, Moment},
+    storage,
+};
+
 use crate::support::*;
 
 /// Runs the observer until it has nothing left to do, and gives what it noted.
@@ -246,4 +251,53 @@ async fn a_damaged_snapshot_and_journal_cost_a_gap_and_no_correctness() {
     let (summary, reports) = scene.state.replay(|| app(observer(&Seen::new())));
     let last = &reports[reports.len() - 20..];
     assert!(last.iter().all(|report| report.verdict == decklog::replay::Verdict::Identical), "{summary:#?}");
+}
+
+#[test]
+fn the_work_of_a_controller_that_is_gone_is_dropped_after_ten_minutes() {
+    use decklog::sim::{Scenario, Sim};
+    let waiter =
+        |name: &str| Controller::<ConfigMap>::new(name).reconcile(async |_, _| Ok(Action::requeue_after(100 * HOUR)));
+    let script = async move |sim: &Sim| {
+        sim.apply(&config_map("a", "")).await?;
+        for name in ["back", "gone"] {
+            sim.engine().await.add(waiter(name)).await?;
+            sim.advance(HOUR).await;
+            sim.engine().await.remove(name).await?;
+            sim.advance(HOUR / 12).await;
+            if name == "back" {
+                sim.engine().await.add(waiter(name)).await?;
+            }
+        }
+        sim.advance(HOUR).await;
+        Ok(())
+    };
+    let build = move || app(waiter("stays")).added_controllers(move |name, _| Some(waiter(name)));
+    let (trial, state) = (Scenario::new("retired", build, script).trial(0, &[]), StateDir::new());
+    assert!(trial.problem.is_none(), "{:?}", trial.problem);
+    trial.save(state.path().as_ref()).unwrap();
+    let mut history = History::open(storage::open(state.path().as_ref()).unwrap()).unwrap();
+    let left = history.advance_to(Moment::END).unwrap().controllers();
+    assert_eq!(Vec::from_iter(left.into_iter().map(|name| &**name)), ["back", "stays"]);
+}
+
+#[test]
+fn a_controller_that_cannot_start_keeps_no_name_that_has_come_and_gone() {
+    use decklog::sim::{Scenario, Sim};
+    let script = async |sim: &Sim| {
+        sim.advance(SECOND).await;
+        for number in 0..50 {
+            sim.apply(&config_map(&format!("n{number}"), "")).await?;
+            sim.advance(SECOND).await;
+            if number > 0 {
+                sim.delete::<ConfigMap>(format!("n{number}")).await?;
+            }
+        }
+        sim.advance(SECOND).await;
+        assert_eq!(sim.engine().await.status().controllers[0].waiting, 1);
+        sim.apply(&open_crd("test.decklog.dev", json!({}))).await
+    };
+    let build =
+        || app(Controller::<ConfigMap>::new("waits").reads::<Widget>().reconcile(async |_, _| Ok(Action::done())));
+    Scenario::new("unserved", build, script).test();
 }

@@ -49,7 +49,8 @@ pub(crate) struct Desk {
     pub(super) has_opened: watch::Sender<bool>,
     pub(super) damper: Mutex<Damper>,
     pub(crate) meters: Meters,
-    kept_deletions: Mutex<KeptDeletions>,
+    /// Absent until a standby sees a deletion.
+    kept_deletions: Mutex<Option<KeptDeletions>>,
     /// When the handler actor last showed that its thread is free.
     pub(super) heartbeat: Mutex<Option<tokio::time::Instant>>,
     /// The last changed object that could not be routed, until it is observed.
@@ -101,7 +102,7 @@ impl Desk {
         let term = world.leadership.term();
         self.lanes.lock().values_mut().for_each(|lane| lane.is_open &= Some(lane.term) == term);
         let Some(term) = term else { return self.has_opened.send_modify(|has_opened| *has_opened = false) };
-        *self.kept_deletions.lock() = KeptDeletions::default();
+        *self.kept_deletions.lock() = None;
         let (state, now) = (world.journal.view(), world.host.now());
         let closed: Vec<_> =
             self.lanes.lock().iter().filter(|(_, lane)| !lane.is_open).map(|(name, _)| name.clone()).collect();
@@ -194,6 +195,9 @@ impl Desk {
     pub(crate) fn forget(&self, world: &World, key: &Key) {
         self.in_lane(key.cluster(), |lane| {
             lane.queue.forget(key, world.host.now());
+            if !lane.is_open {
+                lane.queue.withdraw(key, world.host.now());
+            }
             self.persist(world, key, Schedule::default());
         });
     }
@@ -229,18 +233,24 @@ impl Desk {
             }
         });
         for key in keys {
+            let is_owed = matches!(delivery, Some(Delivery::Deleted(_)));
+            let exists = || self.spec.object(world.journal.lock().state(), &key).is_some();
             // A lane that opens finds its deletions in the journal, and announces what exists as created.
             self.in_lane(key.cluster(), |lane| match delivery.clone().filter(|_| lane.is_open) {
                 Some(delivery) => self.deliver(lane, &key, delivery, trigger(), now),
-                None => lane.queue.trigger(&key, trigger(), now),
+                // One that stays closed, as without its CRD, must not collect every name that comes and goes.
+                None if lane.is_open || is_owed || exists() => lane.queue.trigger(&key, trigger(), now),
+                None => {}
             });
         }
     }
 
-    /// Has a standby let go of its oldest deletion, if this one makes too many.
+    /// Has a standby let go of its oldest deletions, if this one makes too many.
     pub(crate) fn bound_deletions(&self, world: &World, deletion: &Deletion) {
-        let oldest = world.leadership.term().is_none().then(|| self.kept_deletions.lock().add(&deletion.last));
-        if let Some((key, uid)) = oldest.flatten() {
+        let mut kept = self.kept_deletions.lock();
+        let kept = kept.get_or_insert_with(|| KeptDeletions::of(&world.journal.view(), &self.spec.name));
+        kept.add(&deletion.last);
+        while let Some((key, uid)) = kept.pop_excess() {
             world.journal.append(Record::Settled { controller: self.spec.name.clone(), key, uid });
         }
     }

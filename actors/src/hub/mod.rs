@@ -28,8 +28,8 @@ use crate::{
     world::{FeedId, World},
 };
 
-/// How long a cache from before the restart is kept for a controller or cluster that has yet to be added.
-const UNCLAIMED_CACHES: Duration = Duration::from_secs(600);
+/// How long caches and pending work are kept for a controller or cluster that has yet to be added, or added again.
+const UNCLAIMED: Duration = Duration::from_secs(600);
 /// How long cancelled runs get to unwind. Only a blocked thread needs more.
 const UNWINDING: Duration = Duration::from_secs(1);
 
@@ -97,13 +97,18 @@ impl Hub {
         let mut term = self.world.leadership.term();
         self.arrange();
         let mut synced = self.synced.subscribe();
-        let mut tidy_at = Some(Instant::now() + UNCLAIMED_CACHES);
+        let mut tidy_at = Some(Instant::now() + UNCLAIMED);
         loop {
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {
                     Some(Command::Stop) | None => break,
-                    Some(command) => self.obey(command),
+                    Some(command) => {
+                        if matches!(command, Command::Remove(..)) {
+                            tidy_at = Some(Instant::now() + UNCLAIMED);
+                        }
+                        self.obey(command);
+                    }
                 },
                 () = self.world.leadership.changed_from(term) => {
                     term = self.world.leadership.term();
@@ -114,7 +119,7 @@ impl Hub {
                 _ = synced.changed() => self.publish().await,
                 () = time::sleep_until(tidy_at.unwrap_or_else(Instant::now)), if tidy_at.is_some() && self.world.knows_clusters() => {
                     tidy_at = None;
-                    self.close_unclaimed_caches();
+                    self.drop_unclaimed();
                 }
                 () = time::sleep(HEARTBEAT), if self.world.host.has_threads() => self.report_blocked_threads(),
             }
@@ -231,7 +236,7 @@ impl Hub {
         }
     }
 
-    fn close_unclaimed_caches(&self) {
+    fn drop_unclaimed(&self) {
         let state = self.world.journal.view();
         for cache in
             state.caches().filter(|cache| !self.feeds.contains_key(&(cache.cluster().clone(), cache.scope().clone())))
@@ -242,6 +247,9 @@ impl Hub {
         let is_absent = |cluster: &&Name| !self.world.connections.read().contains_key(*cluster);
         for cluster in state.clusters().filter(is_absent) {
             self.world.journal.append(Record::Left(cluster.clone()));
+        }
+        for controller in state.controllers().into_iter().filter(|name| !self.world.desks.read().contains_key(*name)) {
+            self.world.journal.append(Record::Retired(controller.clone()));
         }
     }
 

@@ -171,7 +171,7 @@ impl KindSupervisor {
         let Feed { world, cache, scope, .. } = &*self.0;
         let state = world.journal.view();
         // No leader may have seen the deletions that the first sync finds, so a standby keeps them all.
-        let is_first_sync = !state.cache(*cache).is_some_and(Cache::is_confirmed);
+        let is_spare = world.leadership.term().is_none() && state.cache(*cache).is_some_and(Cache::is_confirmed);
         let route = |subscriber: &Subscriber, difference: &Difference| match difference.is_news {
             true => subscriber.desk.route(&subscriber.source, &difference.change, &state),
             false => Vec::new(),
@@ -188,8 +188,11 @@ impl KindSupervisor {
         let deletion = |Subscriber { desk, source }: &Subscriber, change: &Change, keys: &[Key]| {
             let is_owed =
                 source.is_own && desk.spec.deliveries != Deliveries::None && proves_deletions && !keys.is_empty();
-            (is_owed && change.new.is_none())
-                .then(|| Deletion { last: change.latest().clone(), certain: !scope.is_selective() })
+            (is_owed && change.new.is_none()).then(|| Deletion {
+                last: change.latest().clone(),
+                certain: !scope.is_selective(),
+                is_spare,
+            })
         };
         let mut journal = world.journal.lock();
         let mut positions: Vec<Position> = Vec::with_capacity(differences.len());
@@ -216,7 +219,7 @@ impl KindSupervisor {
                     subscriber.desk.forget(world, change.latest().key());
                 }
                 let deletion = deletion(subscriber, change, &keys);
-                deletion.iter().filter(|_| !is_first_sync).for_each(|it| subscriber.desk.bound_deletions(world, it));
+                deletion.iter().filter(|it| it.is_spare).for_each(|it| subscriber.desk.bound_deletions(world, it));
                 subscriber.desk.observe(world, &subscriber.source, change, positions[index], keys, deletion);
             }
         }

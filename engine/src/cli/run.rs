@@ -55,7 +55,7 @@ pub(super) struct PortableFlags {
     /// Where the Lease is [default: the operator's own namespace]
     #[arg(long, value_name = "NAMESPACE")]
     lease_namespace: Option<String>,
-    /// The most that the state directory may hold, in MiB
+    /// The most that the state directory may hold, in MiB, as long as three checkpoints fit
     #[arg(long, value_name = "MIB", default_value_t = Retention::default().bytes >> 20)]
     pub(super) journal_size: u64,
     /// How long the journal keeps records, in hours

@@ -113,7 +113,11 @@ impl Context {
         let kind = self.declared.kind.as_ref().ok_or("only a run has an object")?;
         self.caches.note(kind, object);
         let decoded = self.decoder().once(kind, object);
-        decoded.inspect_err(|_| _ = self.declared.undecodable.lock().insert(object.key().clone()))
+        // No change will come to take a deleted object's key out again.
+        if decoded.is_err() && self.object.is_some() {
+            self.declared.undecodable.lock().insert(object.key().clone());
+        }
+        decoded
     }
 
     /// The same context, with `DynamicObject` standing for the controller's own kind.

@@ -214,7 +214,7 @@ async fn patch(cx: &Context, patch: Patch<serde_json::Value>) -> Result<()> {
 }
 
 /// Whether an object that left the cache was deleted, and has not just left a selector.
-async fn is_gone(Deletion { last, certain }: &Deletion, cx: &Context) -> Result<bool> {
+async fn is_gone(Deletion { last, certain, .. }: &Deletion, cx: &Context) -> Result<bool> {
     if *certain {
         return Ok(true);
     }

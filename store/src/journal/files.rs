@@ -71,7 +71,10 @@ pub(super) enum Header {
 }
 
 pub(super) fn open(storage: &dyn Storage, id: FileId) -> io::Result<(Header, block::Reader)> {
-    let mut file = storage.read(&id.name())?;
+    begin(storage.read(&id.name())?)
+}
+
+pub(super) fn begin(mut file: Box<dyn Read + Send>) -> io::Result<(Header, block::Reader)> {
     let mut bytes = [0; HEADER_BYTES];
     let header = match file.read_exact(&mut bytes) {
         Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => Header::Cut,

@@ -3,7 +3,7 @@
 //! `docs/storage-format.md` gives the layout byte by byte.
 
 mod block;
-mod checkpoint;
+pub(crate) mod checkpoint;
 pub(crate) mod codec;
 mod files;
 mod focus;

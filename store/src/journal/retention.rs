@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use jiff::Timestamp;
 
 use super::files::{self, FileId, Role};
-use crate::{Position, snapshot::Folder, storage::Storage};
+use crate::{Position, snapshot::Snapshot, storage::Storage};
 
 /// The size limit never takes a journal below this many generations.
 const KEPT_GENERATIONS: usize = 3;
@@ -44,12 +44,14 @@ impl Retention {
             files.iter().rfind(|(id, _)| id.role == Role::Checkpoint).map_or(0, |(_, length)| *length);
         // The newest generation will grow, and end in another checkpoint, before this is called again.
         let growth = self.generation_bytes(newest_checkpoint) + newest_checkpoint;
+        let snapshot = storage.snapshot_folder().map(Snapshot::new);
+        let (saved, bad) = snapshot.as_ref().map(Snapshot::bytes).unwrap_or_default();
         // The next save may be the first, or larger. sled's smallest store would take all of a tiny limit.
-        let snapshot = storage
-            .snapshot_folder()
-            .map_or(0, |folder| Folder::new(folder).bytes().max(2 * newest_checkpoint))
-            .min(self.bytes / 2);
-        let mut total = growth + snapshot + files.iter().map(|(_, length)| length).sum::<u64>();
+        let next_save = snapshot.as_ref().map_or(0, |_| saved.max(2 * newest_checkpoint).min(self.bytes / 2));
+        let mut total = growth + next_save + files.iter().map(|(_, length)| length).sum::<u64>();
+        if total + bad > self.bytes {
+            snapshot.map(|snapshot| snapshot.discard_bad());
+        }
 
         for (index, pair) in generations.windows(2).enumerate() {
             let (oldest, (successor, _)) = (pair[0], pair[1][0]);
@@ -73,12 +75,20 @@ impl Retention {
         Ok(())
     }
 
-    /// Drops the oldest generation that can be spared, for a disk that has filled before the size limit was reached.
+    /// For a disk that has filled before the size limit was reached: drops a bad snapshot, or else the oldest
+    /// generation that can be spared, or else the snapshot.
     pub fn make_room(storage: &dyn Storage) -> io::Result<()> {
+        let snapshot = storage.snapshot_folder().map(Snapshot::new);
+        if snapshot.as_ref().is_some_and(Snapshot::discard_bad) {
+            return Ok(());
+        }
         let files = files::list(storage)?;
         let mut generations = files.chunk_by(|_, (next, _)| next.role == Role::Segment);
-        let oldest = generations.next().filter(|_| generations.count() >= KEPT_GENERATIONS);
-        oldest.into_iter().flatten().try_for_each(|(id, _)| storage.remove(&id.name()))
+        let Some(oldest) = generations.next().filter(|_| generations.count() >= KEPT_GENERATIONS) else {
+            snapshot.iter().for_each(Snapshot::discard);
+            return Ok(());
+        };
+        oldest.iter().try_for_each(|(id, _)| storage.remove(&id.name()))
     }
 
     /// Whether everything before this checkpoint is too old to keep.

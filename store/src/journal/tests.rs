@@ -80,7 +80,7 @@ fn furnish(recorder: &mut Recorder) {
     let last = Arc::new(object(&pods(), &large(1), Some(&dictionary)).unwrap());
     recorder.add(Record::Trained { cache: 1, dictionary });
     recorder.add(Record::Changed { cache: 1, object: last.clone(), via: Via::Sync });
-    recorder.add(Record::Owed { controller: "c".into(), deletion: Deletion { last, certain: true } });
+    recorder.add(Record::Owed { controller: "c".into(), deletion: Deletion { last, certain: true, is_spare: false } });
     let schedule = Schedule { failures: 2, requeue_at: Some(Timestamp::UNIX_EPOCH), enqueued_at: None };
     recorder.add(Record::Scheduled { controller: "c".into(), key: Key::new("shop", "a"), schedule });
     recorder.add(Record::Overlaid {
@@ -246,6 +246,12 @@ fn a_restart_reads_the_snapshot_and_sets_a_bad_one_aside() {
     std::fs::write(folder.join("db"), []).unwrap();
     assert_same(&restart(), &recorder.state);
     assert!(root.path().join("snapshot.bad").exists());
+
+    snapshot.save(&recorder.state).unwrap();
+    for left in [[true, false], [false, false]] {
+        Retention::make_room(&*recorder.storage).unwrap();
+        assert_eq!(["snapshot", "snapshot.bad"].map(|name| root.path().join(name).exists()), left);
+    }
 }
 
 proptest! {

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    block,
+    block, checkpoint,
     files::{self, FileId, Role},
 };
 use crate::{
@@ -51,15 +51,12 @@ impl Segment {
 /// Stores a state for readers to start from, and gives its length. It appears whole or not at all.
 pub fn write_checkpoint(storage: &dyn Storage, state: &State) -> io::Result<u64> {
     const UNFINISHED: &str = "checkpoint.unfinished";
-    let mut length = 0;
-    let written = files::create(storage, UNFINISHED, state.time()).and_then(|file| {
-        block::encode(state.outline().into_iter().chain(state.objects()).chain([state.end()]), |block| {
-            length += block.len() as u64;
-            file.append(block)
-        })?;
+    let written = storage.create(UNFINISHED).and_then(|file| {
+        let length = checkpoint::encode(state, |bytes| file.append(bytes))?;
         file.sync()?;
-        storage.rename(UNFINISHED, &FileId { first: state.position() + 1, role: Role::Checkpoint }.name())
+        storage.rename(UNFINISHED, &FileId { first: state.position() + 1, role: Role::Checkpoint }.name())?;
+        Ok(length)
     });
     // On a full disk, the remains would keep it full.
-    written.map(|()| length).inspect_err(|_| drop(storage.remove(UNFINISHED)))
+    written.inspect_err(|_| drop(storage.remove(UNFINISHED)))
 }

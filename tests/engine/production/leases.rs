@@ -59,7 +59,7 @@ async fn a_standby_keeps_deletions_and_syncs_before_its_first_run() {
 }
 
 #[test]
-fn a_standby_keeps_only_the_latest_deletions() {
+fn a_standby_keeps_only_the_latest_deletions_even_over_a_restart() {
     use decklog::sim::{Scenario, Sim};
     let script = async |sim: &Sim| {
         let spec = |holder| json!({"holderIdentity": holder, "leaseDurationSeconds": 86_400});
@@ -68,6 +68,12 @@ fn a_standby_keeps_only_the_latest_deletions() {
         sim.cluster("_election").apply(&held_by("another")).await?;
         sim.advance(60 * SECOND).await;
         for number in 0..4100 {
+            if number == 2000 {
+                sim.advance(SECOND).await;
+                sim.crash();
+                sim.start().await;
+                sim.advance(5 * SECOND).await;
+            }
             sim.apply(&config_map(&format!("n{number}"), "")).await?;
             sim.delete::<ConfigMap>(format!("n{number}")).await?;
         }

@@ -102,6 +102,10 @@ impl Slot {
         }
     }
 
+    fn holds(&self, ticket: u64) -> bool {
+        matches!(self.place, Place::Waiting(_, current) if current == ticket)
+    }
+
     fn line(&self) -> Line {
         let is_routine = |trigger: &Trigger| matches!(trigger, Trigger::Start | Trigger::Resync);
         if self.triggers.iter().all(is_routine) { Line::Backlog } else { Line::Fresh }
@@ -183,6 +187,22 @@ impl Queue {
         });
     }
 
+    /// Takes a deleted object's key out of line, unless it has an event to deliver.
+    pub(super) fn withdraw(&mut self, key: &Key, now: Timestamp) {
+        let was_waiting = self.edit(key, now, |slot| {
+            let is_needless = slot.deliveries.is_empty() && matches!(slot.place, Place::Waiting(..));
+            if is_needless {
+                (slot.place, slot.triggers) = Default::default();
+            }
+            is_needless
+        });
+        self.waiting -= usize::from(was_waiting);
+        // Nothing else clears the stale tickets of a queue that gives no turns.
+        for line in self.lines.iter_mut().filter(|line| line.len() > 2 * self.waiting + 1024) {
+            line.retain(|(ticket, key)| self.slots.get(key).is_some_and(|slot| slot.holds(*ticket)));
+        }
+    }
+
     /// Moves keys whose timers are due into line.
     pub(super) fn advance(&mut self, now: Timestamp) {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
@@ -204,7 +224,7 @@ impl Queue {
     fn take_from(&mut self, line: Line, now: Timestamp) -> Option<Job> {
         while let Some((ticket, key)) = self.lines[line as usize].pop_front() {
             let Some(slot) = self.slots.get_mut(&key) else { continue };
-            if matches!(slot.place, Place::Waiting(_, current) if current == ticket) {
+            if slot.holds(ticket) {
                 slot.place = Place::Running { is_obsolete: false };
                 (self.waiting, self.running) = (self.waiting - 1, self.running + 1);
                 let (triggers, doubts) = (std::mem::take(&mut slot.triggers), std::mem::take(&mut slot.doubts));

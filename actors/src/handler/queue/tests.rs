@@ -112,3 +112,16 @@ fn a_held_key_keeps_its_triggers() {
     queue.advance(at(50));
     assert_eq!(queue.take(at(0)).unwrap().triggers, [event(2)]);
 }
+
+#[test]
+fn withdrawn_keys_leave_nothing_behind_in_a_queue_that_gives_no_turns() {
+    let mut queue = Queue::default();
+    queue.trigger(&key("stays"), event(0), at(0));
+    for number in 1..10_000 {
+        queue.trigger(&key(&number.to_string()), event(number), at(0));
+        queue.withdraw(&key(&number.to_string()), at(0));
+    }
+    assert_eq!((queue.waiting(), queue.slots.len()), (1, 1));
+    assert!(queue.lines[0].len() < 2000);
+    assert_eq!((queue.take(at(0)).unwrap().key, queue.take(at(0)).is_none()), (key("stays"), true));
+}

@@ -46,6 +46,7 @@ impl<'a> Description<'a> {
             Record::Omitted | Record::Trimmed(_) => ("omitted", "records that the export left out".into()),
             Record::Joined(cluster) => ("joined", format!("cluster {cluster}")),
             Record::Left(cluster) => ("left", format!("cluster {cluster}")),
+            Record::Retired(controller) => ("retired", format!("controller {controller}")),
             Record::Opened { .. } => ("opened", self.cache(self.entry.position)),
             Record::Closed(cache) => ("closed", format!("the cache opened at #{cache}")),
             Record::Trained { cache, .. } => ("trained", format!("a dictionary for {}", self.cache(*cache))),

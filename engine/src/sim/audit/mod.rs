@@ -84,6 +84,10 @@ impl Audit {
             }
             Record::Gap(reason) => return Err(Problem::new(WHOLE, reason)),
             Record::Synced { cache, .. } => drop(self.synced.insert(*cache)),
+            Record::Retired(retired) => {
+                self.schedules.retain(|(controller, _), _| controller != retired);
+                self.owed.retain(|((controller, _), _)| controller != retired);
+            }
             Record::Left(cluster) => {
                 self.schedules.retain(|(_, key), _| key.cluster() != &**cluster);
                 self.owed.retain(|((_, key), _)| key.cluster() != &**cluster);
