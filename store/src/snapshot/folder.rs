@@ -5,8 +5,8 @@ use std::{
     fs::{self, DirBuilder, Permissions},
     io::{self, BufRead, BufReader},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
-    panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
+    thread,
 };
 
 /// It is absent while sled is at work.
@@ -24,11 +24,14 @@ pub(super) fn verify(folder: &Path) -> io::Result<()> {
 }
 
 /// Lets sled at the files, which it changes even to read them.
-pub(super) fn change<T>(folder: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub(super) fn change<T: Send>(folder: &Path, work: impl FnOnce(&Path) -> io::Result<T> + Send) -> io::Result<T> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     fs::remove_file(folder.join(CHECKSUM)).ok();
-    let result =
-        panic::catch_unwind(AssertUnwindSafe(|| work(folder))).map_err(|_| io::Error::other("sled panicked"))??;
+    // A thread of its own takes sled's panics, and what the allocator keeps for it, when it ends.
+    let result = thread::scope(|scope| {
+        let worker = thread::Builder::new().name("decklog-snapshot".into()).spawn_scoped(scope, || work(folder))?;
+        worker.join().map_err(|_| io::Error::other("sled panicked"))?
+    })?;
     fs::write(folder.join(CHECKSUM), checksum(folder)?)?;
     // sled has no say in its files' modes. Their folder is private from the start.
     for path in paths_under(folder) {
