@@ -154,7 +154,8 @@ impl App {
 
     /// Withholds one field of a kind from the journal, such as `spec.database.password`, and all that is in it.
     ///
-    /// The path lies outside `metadata`, and goes through a list without an index.
+    /// The path lies outside `metadata`, and goes through a list without an index. For an object that was deleted
+    /// while the engine was down, a handler finds the field empty.
     pub fn sensitive_field(mut self, kind: Kind, path: &str) -> Self {
         let is_path =
             path.split('.').all(|name| name.starts_with(char::is_alphabetic) && !name.contains(['[', '/', '*']));

@@ -19,7 +19,7 @@ pub enum Error {
     #[error("{0} is not a Decklog journal; give a state directory or an exported file")]
     NoJournal(String),
     /// One journal is needed, and an exported file has more.
-    #[error("{0} holds the journals of several replicas, and one is needed here; export each by itself")]
+    #[error("{0} holds the journals of several replicas, and one is needed here; name it as {0}#1, {0}#2 and so on")]
     SeveralJournals(String),
     /// A later release wrote the journal.
     #[error("{place} has journal format {found}, and this build reads format {FORMAT}; use a newer build")]

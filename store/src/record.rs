@@ -157,7 +157,7 @@ pub enum Record {
     Elected(String),
     /// The engine is not the leader, for this reason.
     Standby(String),
-    /// A controller has long been absent, and its pending work is dropped.
+    /// A controller was removed and has not come back, so its pending work is dropped.
     Retired(Name),
 }
 

@@ -1,6 +1,6 @@
 //! The fold of the journal.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use imbl::OrdMap;
 use jiff::Timestamp;
@@ -96,11 +96,6 @@ impl State {
     pub fn work<'a>(&'a self, controller: &'a Name) -> impl Iterator<Item = (&'a Key, &'a Work)> {
         let from_first = self.work.range((controller.clone(), Key::new("", ""))..);
         from_first.take_while(move |((owner, _), _)| owner == controller).map(|((_, key), work)| (key, work))
-    }
-
-    /// The controllers that have pending work.
-    pub fn controllers(&self) -> BTreeSet<&Name> {
-        self.work.keys().map(|(controller, _)| controller).collect()
     }
 
     /// When a controller is due to run a key.

@@ -26,22 +26,16 @@ pub fn without_placeholders(kind: &Kind, json: &[u8]) -> String {
             annotations.remove(LAST_APPLIED);
         }
         if let Secrecy::Fields(fields) = kind.secrecy() {
-            fields.iter().for_each(|field| remove(object, field));
+            // Emptied and not removed, since the handler's type may require it.
+            leaves(&mut Vec::new(), object, &|path, leaf| {
+                if leaf.is_string() && fields.iter().any(|field| lies_in(path, field)) {
+                    *leaf = "".into();
+                }
+            });
         } else if let Some(members) = object.as_object_mut() {
             members.retain(|name, value| !holds_placeholder(value) || name == "metadata");
         }
     })
-}
-
-fn remove(value: &mut Value, field: &str) {
-    match (value, field.split_once('.')) {
-        (Value::Array(elements), _) => elements.iter_mut().for_each(|element| remove(element, field)),
-        (Value::Object(members), None) => drop(members.remove(field)),
-        (Value::Object(members), Some((name, rest))) => {
-            members.get_mut(name).into_iter().for_each(|member| remove(member, rest))
-        }
-        _ => {}
-    }
 }
 
 /// Any JSON without the values that are wrapped as sensitive.
@@ -186,38 +180,42 @@ fn object_or_list(kind: &Kind, body: &mut Value) {
 /// Withholds within `value`, which lies at `path` in an object of `kind`.
 fn contents(kind: &Kind, path: &mut Vec<String>, value: &mut Value) {
     let is_secret = kind.plural() == "secrets";
-    leaves(path, value, &|path, value| match (path, kind.secrecy()) {
+    let is_withheld = |path: &[String], value: &Value| match (path, kind.secrecy()) {
         ([top, field, name, ..], _) if top == "metadata" => field == "annotations" && name == LAST_APPLIED,
         // An empty string hides nothing, and a replay must see that it is empty.
         (_, Secrecy::Fields(fields)) => value != "" && fields.iter().any(|field| lies_in(path, field)),
         ([top, ..], _) if top == "type" || top == "immutable" => !is_secret,
         ([top, ..], _) => !matches!(top.as_str(), "apiVersion" | "kind" | "metadata"),
         ([], _) => true,
-    });
-}
-
-/// A JSON Patch's path has the indexes of lists in it, and a field has none.
-fn lies_in(path: &[String], field: &str) -> bool {
-    let mut names = path.iter().filter(|name| *name != "-" && name.parse::<usize>().is_err());
-    field.split('.').all(|wanted| names.next().is_some_and(|name| name == wanted))
-}
-
-fn leaves(path: &mut Vec<String>, value: &mut Value, is_withheld: &dyn Fn(&[String], &Value) -> bool) {
-    match value {
-        Value::Object(members) => members.iter_mut().for_each(|(name, member)| {
-            path.push(name.clone());
-            leaves(path, member, is_withheld);
-            path.pop();
-        }),
-        Value::Array(elements) => elements.iter_mut().for_each(|element| leaves(path, element, is_withheld)),
-        _ if !is_withheld(path, value) => {}
+    };
+    leaves(path, value, &|path, leaf| match leaf {
+        _ if !is_withheld(path, leaf) => {}
         Value::String(text) => {
             let is_encoded = path.first().is_some_and(|top| top == "data" || top == "binaryData");
             *text = if is_encoded { ENCODED_PLACEHOLDER } else { PLACEHOLDER }.into();
         }
         Value::Number(number) => *number = 0.into(),
         Value::Bool(flag) => *flag = false,
-        Value::Null => {}
+        _ => {}
+    });
+}
+
+/// A JSON Patch's path has the indexes of lists in it, and a field has none. A name may have dots of its own.
+fn lies_in(path: &[String], field: &str) -> bool {
+    let mut names =
+        path.iter().filter(|name| *name != "-" && name.parse::<usize>().is_err()).flat_map(|name| name.split('.'));
+    field.split('.').all(|wanted| names.next().is_some_and(|name| name == wanted))
+}
+
+fn leaves(path: &mut Vec<String>, value: &mut Value, visit: &dyn Fn(&[String], &mut Value)) {
+    match value {
+        Value::Object(members) => members.iter_mut().for_each(|(name, member)| {
+            path.push(name.clone());
+            leaves(path, member, visit);
+            path.pop();
+        }),
+        Value::Array(elements) => elements.iter_mut().for_each(|element| leaves(path, element, visit)),
+        leaf => visit(path, leaf),
     }
 }
 
@@ -260,11 +258,12 @@ mod tests {
         };
         let stored = object(&kind, db("hush", "hush").to_string().as_bytes());
         assert_eq!(stored, db(PLACEHOLDER, PLACEHOLDER).to_string());
-        let bare = json!({"metadata": {"annotations": {}}, "spec": {"key": "public", "users": [{"name": "a"}, {"name": "b"}]}});
+        let bare = json!({"metadata": {"annotations": {}}, "spec": db("", "")["spec"]});
         assert_eq!(without_placeholders(&kind, stored.as_bytes()), bare.to_string());
 
         let body = json!([
         {"op": "add", "path": "/spec/users/0/key", "value": "hush"},
+            {"op": "add", "path": "/spec", "value": {"users.key": "hush"}},
         {"op": "add", "path": "/spec/users/-", "value": {"name": "public", "key": "hush"}},
         ]);
         let request = Request::new(Verb::Patch(PatchKind::Json), kind, Key::new("a", "b"));

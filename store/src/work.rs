@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::{Timestamp, fmt::serde::timestamp::microsecond};
 use serde::{Deserialize, Serialize};
 
-use crate::Object;
+use crate::{Object, Position};
 
 /// What one controller still has to do for one key.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +36,6 @@ pub struct Deletion {
     pub last: Arc<Object>,
     /// False if it may only have left a selector, which a live read must rule out.
     pub certain: bool,
-    /// Whether a standby saw it happen, so that the leader of the time may have handled it.
-    pub is_spare: bool,
+    /// Where the journal stood, if a standby saw it happen. The leader of the time may then have handled it.
+    pub seen_on_standby: Option<Position>,
 }

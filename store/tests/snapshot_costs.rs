@@ -24,7 +24,7 @@ fn change_every_object(state: &mut State, scope: &Scope) {
         let parsed = Parsed::new(json.as_bytes()).unwrap();
         let object = Object::new(&parsed, parsed.key(""), scope, None).unwrap().into();
         // Pending work can be as large as the caches.
-        let deletion = |last| Deletion { last, certain: true, is_spare: true };
+        let deletion = |last| Deletion { last, certain: true, seen_on_standby: None };
         add(
             state,
             match number % 2 {

@@ -254,7 +254,7 @@ async fn a_damaged_snapshot_and_journal_cost_a_gap_and_no_correctness() {
 }
 
 #[test]
-fn the_work_of_a_controller_that_is_gone_is_dropped_after_ten_minutes() {
+fn the_work_of_a_removed_controller_is_dropped_after_ten_minutes() {
     use decklog::sim::{Scenario, Sim};
     let waiter =
         |name: &str| Controller::<ConfigMap>::new(name).reconcile(async |_, _| Ok(Action::requeue_after(100 * HOUR)));
@@ -277,8 +277,8 @@ fn the_work_of_a_controller_that_is_gone_is_dropped_after_ten_minutes() {
     assert!(trial.problem.is_none(), "{:?}", trial.problem);
     trial.save(state.path().as_ref()).unwrap();
     let mut history = History::open(storage::open(state.path().as_ref()).unwrap()).unwrap();
-    let left = history.advance_to(Moment::END).unwrap().controllers();
-    assert_eq!(Vec::from_iter(left.into_iter().map(|name| &**name)), ["back", "stays"]);
+    let end = history.advance_to(Moment::END).unwrap();
+    assert_eq!(["stays", "back", "gone"].map(|name| end.work(&name.into()).count()), [1, 1, 0]);
 }
 
 #[test]

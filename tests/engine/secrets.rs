@@ -170,6 +170,10 @@ async fn a_sensitive_field_is_withheld_and_the_rest_of_its_object_is_kept() {
         });
         app(Controller::new("vault").reconcile(handler)).sensitive_field(kind_of::<ConfigMap>(), path)
     };
+    // This leaves a cache that withholds another field.
+    let earlier = scene.start(build("data.other")).await;
+    earlier.ready().await.unwrap();
+    earlier.shutdown().await;
     scene.put("a", MARKER).await;
     let engine = scene.start(build("data.value")).await;
     assert_eq!(seen.at_least(2).await, [MARKER; 2]);

@@ -63,8 +63,9 @@ pub(crate) async fn exchange(connection: &Connection, journal: &Journal, request
 fn caches<'a>(state: &'a State, request: &'a Request) -> impl Iterator<Item = &'a Cache> {
     let is_affected = |cache: &&Cache| {
         let scope = cache.scope();
-        // One that is left from before the kind was marked would put the response in the journal in the clear.
-        let would_leak = request.kind.is_sensitive() && !scope.kind.is_sensitive() && !cache.is_confirmed();
+        // One that is left from before the kind was marked as it is now would put the response in the journal in the clear.
+        let would_leak =
+            request.kind.is_sensitive() && scope.kind.secrecy() != request.kind.secrecy() && !cache.is_confirmed();
         scope.kind.same_resource(&request.kind) && scope.covers(request.key.namespace()) && !would_leak
     };
     state.caches_in(request.key.cluster()).filter(is_affected)

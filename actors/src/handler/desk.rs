@@ -249,7 +249,7 @@ impl Desk {
     pub(crate) fn bound_deletions(&self, world: &World, deletion: &Deletion) {
         let mut kept = self.kept_deletions.lock();
         let kept = kept.get_or_insert_with(|| KeptDeletions::of(&world.journal.view(), &self.spec.name));
-        kept.add(&deletion.last);
+        kept.add(deletion);
         while let Some((key, uid)) = kept.pop_excess() {
             world.journal.append(Record::Settled { controller: self.spec.name.clone(), key, uid });
         }

@@ -28,7 +28,8 @@ use crate::{
     world::{FeedId, World},
 };
 
-/// How long caches and pending work are kept for a controller or cluster that has yet to be added, or added again.
+/// How long a cache from before the restart is kept for a controller or cluster that has yet to be added, and a removed
+/// controller's pending work for its return.
 const UNCLAIMED: Duration = Duration::from_secs(600);
 /// How long cancelled runs get to unwind. Only a blocked thread needs more.
 const UNWINDING: Duration = Duration::from_secs(1);
@@ -65,6 +66,8 @@ pub(crate) struct Hub {
     synced: watch::Sender<()>,
     overview: watch::Sender<Overview>,
     blocked: BTreeSet<Name>,
+    /// When each removed controller loses its pending work.
+    removed: BTreeMap<Name, Instant>,
 }
 
 impl Hub {
@@ -89,6 +92,7 @@ impl Hub {
             synced: watch::Sender::new(()),
             overview,
             blocked: BTreeSet::new(),
+            removed: BTreeMap::new(),
         }
     }
 
@@ -99,16 +103,12 @@ impl Hub {
         let mut synced = self.synced.subscribe();
         let mut tidy_at = Some(Instant::now() + UNCLAIMED);
         loop {
+            let retire_at = self.removed.values().min().copied();
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {
                     Some(Command::Stop) | None => break,
-                    Some(command) => {
-                        if matches!(command, Command::Remove(..)) {
-                            tidy_at = Some(Instant::now() + UNCLAIMED);
-                        }
-                        self.obey(command);
-                    }
+                    Some(command) => self.obey(command),
                 },
                 () = self.world.leadership.changed_from(term) => {
                     term = self.world.leadership.term();
@@ -119,8 +119,9 @@ impl Hub {
                 _ = synced.changed() => self.publish().await,
                 () = time::sleep_until(tidy_at.unwrap_or_else(Instant::now)), if tidy_at.is_some() && self.world.knows_clusters() => {
                     tidy_at = None;
-                    self.drop_unclaimed();
+                    self.close_unclaimed_caches();
                 }
+                () = time::sleep_until(retire_at.unwrap_or_else(Instant::now)), if retire_at.is_some() => self.retire(),
                 () = time::sleep(HEARTBEAT), if self.world.host.has_threads() => self.report_blocked_threads(),
             }
         }
@@ -153,10 +154,11 @@ impl Hub {
     }
 
     /// The controller keeps its name and its caches until its runs are over.
-    fn remove(&self, name: Name, reply: Reply) {
+    fn remove(&mut self, name: Name, reply: Reply) {
         let Some(desk) = self.world.desks.read().get(&name).cloned() else {
             return drop(reply.send(Err(StartError::Misuse(format!("no controller is named {name:?}")))));
         };
+        self.removed.insert(name, Instant::now() + UNCLAIMED);
         let (world, changed) = (self.world.clone(), self.synced.clone());
         spawn_local(async move {
             drain(&desk, world.timeouts.drain).await;
@@ -236,7 +238,7 @@ impl Hub {
         }
     }
 
-    fn drop_unclaimed(&self) {
+    fn close_unclaimed_caches(&self) {
         let state = self.world.journal.view();
         for cache in
             state.caches().filter(|cache| !self.feeds.contains_key(&(cache.cluster().clone(), cache.scope().clone())))
@@ -248,8 +250,14 @@ impl Hub {
         for cluster in state.clusters().filter(is_absent) {
             self.world.journal.append(Record::Left(cluster.clone()));
         }
-        for controller in state.controllers().into_iter().filter(|name| !self.world.desks.read().contains_key(*name)) {
-            self.world.journal.append(Record::Retired(controller.clone()));
+    }
+
+    /// Drops the pending work of removed controllers that have not come back.
+    fn retire(&mut self) {
+        for (name, _) in self.removed.extract_if(.., |_, due| *due <= Instant::now()) {
+            if !self.world.desks.read().contains_key(&name) && self.world.journal.view().work(&name).next().is_some() {
+                self.world.journal.append(Record::Retired(name));
+            }
         }
     }
 

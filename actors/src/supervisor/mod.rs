@@ -172,6 +172,7 @@ impl KindSupervisor {
         let state = world.journal.view();
         // No leader may have seen the deletions that the first sync finds, so a standby keeps them all.
         let is_spare = world.leadership.term().is_none() && state.cache(*cache).is_some_and(Cache::is_confirmed);
+        let seen_on_standby = is_spare.then(|| state.position());
         let route = |subscriber: &Subscriber, difference: &Difference| match difference.is_news {
             true => subscriber.desk.route(&subscriber.source, &difference.change, &state),
             false => Vec::new(),
@@ -191,7 +192,7 @@ impl KindSupervisor {
             (is_owed && change.new.is_none()).then(|| Deletion {
                 last: change.latest().clone(),
                 certain: !scope.is_selective(),
-                is_spare,
+                seen_on_standby,
             })
         };
         let mut journal = world.journal.lock();
@@ -219,7 +220,7 @@ impl KindSupervisor {
                     subscriber.desk.forget(world, change.latest().key());
                 }
                 let deletion = deletion(subscriber, change, &keys);
-                deletion.iter().filter(|it| it.is_spare).for_each(|it| subscriber.desk.bound_deletions(world, it));
+                deletion.iter().filter(|_| is_spare).for_each(|it| subscriber.desk.bound_deletions(world, it));
                 subscriber.desk.observe(world, &subscriber.source, change, positions[index], keys, deletion);
             }
         }

@@ -30,6 +30,15 @@ impl Source {
     }
 }
 
+/// Each journal has positions of its own.
+pub(super) fn check_moments(journals: &[Arc<dyn Storage>], moments: &[Option<Moment>]) -> anyhow::Result<()> {
+    let is_position =
+        |moment: &Moment| matches!(moment, Moment::Position(_)) && ![Moment::START, Moment::END].contains(moment);
+    let is_clear = journals.len() == 1 || !moments.iter().flatten().any(is_position);
+    anyhow::ensure!(is_clear, "a position means another moment in each replica's journal; give a time or an age");
+    Ok(())
+}
+
 /// Where objects are.
 #[derive(Args)]
 pub(super) struct PlaceFlags {
@@ -104,6 +113,7 @@ pub(super) struct FilterFlags {
 impl FilterFlags {
     /// A misspelt kind is an error, and not an empty answer.
     pub(super) fn filter(&self, journals: &[Arc<dyn Storage>]) -> anyhow::Result<Filter> {
+        check_moments(journals, &[self.since, self.until])?;
         let filter = Filter {
             targets: [&self.objects[..], &self.kind].concat(),
             controller: self.controller.clone(),

@@ -80,7 +80,10 @@ fn furnish(recorder: &mut Recorder) {
     let last = Arc::new(object(&pods(), &large(1), Some(&dictionary)).unwrap());
     recorder.add(Record::Trained { cache: 1, dictionary });
     recorder.add(Record::Changed { cache: 1, object: last.clone(), via: Via::Sync });
-    recorder.add(Record::Owed { controller: "c".into(), deletion: Deletion { last, certain: true, is_spare: false } });
+    recorder.add(Record::Owed {
+        controller: "c".into(),
+        deletion: Deletion { last, certain: true, seen_on_standby: None },
+    });
     let schedule = Schedule { failures: 2, requeue_at: Some(Timestamp::UNIX_EPOCH), enqueued_at: None };
     recorder.add(Record::Scheduled { controller: "c".into(), key: Key::new("shop", "a"), schedule });
     recorder.add(Record::Overlaid {

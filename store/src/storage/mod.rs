@@ -24,8 +24,14 @@ pub fn open(path: &Path) -> Result<Arc<dyn Storage>, Error> {
     Ok(journal)
 }
 
-/// Opens a state directory, or every journal in an exported file, to read.
+/// Opens a state directory, or every journal in an exported file, to read. `FILE#2` is only the file's second.
 pub fn open_all(path: &Path) -> Result<Vec<Arc<dyn Storage>>, Error> {
+    let name = path.to_string_lossy();
+    let whole = name.rsplit_once('#').map(|(file, _)| Path::new(file)).filter(|file| file.is_file() && !path.exists());
+    if let Some(whole) = whole {
+        let part = open_all(whole)?.into_iter().find(|part| part.to_string() == name);
+        return Ok(vec![part.ok_or_else(|| Error::NoJournal(name.into()))?]);
+    }
     Ok(match path.is_file() {
         true => Archive::open(path)?.into_iter().map(|journal| Arc::new(journal) as _).collect(),
         false => vec![Arc::new(Directory::read(path)?)],

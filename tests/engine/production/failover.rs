@@ -162,6 +162,8 @@ async fn the_journal_tools_follow_a_change_into_the_journal_of_the_replica_that_
     let runs = [&b, &a].map(|seat| json!(seat.state.runs().len()));
     assert_eq!(Vec::from_iter(replayed.iter().map(|summary| summary["runs"].clone())), runs);
     assert!(Replay::open(&both).is_err_and(|error| error.to_string().contains("several replicas")));
+    assert_eq!(operator(&["replay", &format!("{both}#2"), "--json"]).exits(0).json_lines(), replayed[1..]);
+    assert!(operator(&["journal", "log", &both, "--since", "7"]).exits(2).stderr.contains("give a time"));
 
     let script = r#"const chosen = [];
         for (const journal of [0, 1]) {

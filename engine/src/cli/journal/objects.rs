@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::cli::{
     Conclusion, Output,
-    flags::{ObjectFlags, Source},
+    flags::{ObjectFlags, Source, check_moments},
 };
 
 /// Which objects to look up.
@@ -64,8 +64,9 @@ pub(in crate::cli) struct DiffCommand {
 
 impl Lookup {
     fn at(&self, moment: Moment) -> anyhow::Result<Found> {
-        let mut found =
-            objects_at(&self.source.journals()?, &self.object.target()?, &self.object.place.filter(), moment)?;
+        let journals = self.source.journals()?;
+        check_moments(&journals, &[Some(moment)])?;
+        let mut found = objects_at(&journals, &self.object.target()?, &self.object.place.filter(), moment)?;
         found.objects.retain(|_, object| {
             self.selector.as_ref().is_none_or(|selector| selector.matches(|key| object.label(key)))
         });

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 use crate::cli::{
     Conclusion, Output,
-    flags::{ObjectFlags, Source},
+    flags::{ObjectFlags, Source, check_moments},
 };
 
 /// A link shows this many of its fields, reads or triggers. `--json` has them all.
@@ -41,6 +41,7 @@ impl WhyCommand {
     pub(super) fn run(&self) -> anyhow::Result<Conclusion> {
         let (journals, target) = (self.source.journals()?, self.object.target()?);
         anyhow::ensure!(target.name.is_some(), "name one object, as {target}/NAME");
+        check_moments(&journals, &[self.at])?;
         let question = Question {
             target,
             filter: self.object.place.filter(),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Answer, Error, PatchKind, Position, Record, Request, Response, RunId, Step, Verb, Via,
+    Answer, Error, Object, PatchKind, Position, Record, Request, Response, RunId, Step, Verb, Via,
     diff::{self, FieldChange},
     journal::{Focus, History, Item, Moment},
     object::Parsed,
@@ -96,11 +96,11 @@ pub(super) fn behind(change: &Change, journal: &Arc<dyn Storage>, index: usize) 
 }
 
 fn shows(record: &Record, change: &Change) -> bool {
+    let is_as_new =
+        |object: &Object| object.uid() == change.latest.uid() && object.version() >= change.latest.version();
     match record {
-        Record::Changed { object, .. } if change.event != Event::Removed => {
-            object.uid() == change.latest.uid() && object.version() >= change.latest.version()
-        }
-        Record::Removed { object, .. } => object.uid() == change.latest.uid(),
+        Record::Changed { object, .. } => change.event != Event::Removed && is_as_new(object),
+        Record::Removed { object, .. } => is_as_new(object),
         _ => false,
     }
 }
