@@ -54,6 +54,7 @@ impl Chunks {
         // sled writes on, and keeps its lock, for a few milliseconds after it is dropped.
         let file = fs::File::open(self.folder.join("db"))?;
         (0..2000).take_while(|_| file.try_lock().is_err()).for_each(|_| thread::sleep(Duration::from_millis(1)));
+        file.try_lock()?;
         file.unlock()?;
         // It leaves what it has replaced to a collector that runs only while it is busy.
         (0..COLLECTIONS).for_each(|_| sled::crossbeam_pin().flush());
