@@ -163,6 +163,27 @@ async fn replicas_with_their_own_selectors_and_leases_divide_the_work() {
 }
 
 #[tokio::test]
+async fn replicas_with_their_own_namespaces_and_leases_divide_the_work() {
+    let (Some(east), Some(west)) = (Scene::new().await, Scene::new().await) else { return };
+    let (mut engines, shards) = (Vec::new(), [("east", &east, Seen::new()), ("west", &west, Seen::new())]);
+    for (shard, scene, _) in &shards {
+        scene.put(shard, "1").await;
+    }
+    for (shard, scene, seen) in &shards {
+        let options = Options::new().namespace(&scene.namespace).leader_election(election(&east, shard));
+        engines.push(scene.start_with(app(observer(seen)), options).await);
+    }
+    for (shard, scene, seen) in &shards {
+        seen.at_least(1).await;
+        scene.put(shard, "2").await;
+    }
+    for (shard, _, seen) in &shards {
+        assert_eq!(seen.at_least(2).await, [format!("{shard}=1"), format!("{shard}=2")]);
+    }
+    assert!(engines.iter().all(leads));
+}
+
+#[tokio::test]
 async fn unsafe_timings_and_bad_names_are_refused_at_the_start() {
     let Some(scene) = Scene::new().await else { return };
     let hasty = LeaderElection { renew_deadline: 6 * SECOND, ..election(&scene, "lease") };
