@@ -262,9 +262,9 @@ mod tests {
         assert_eq!(without_placeholders(&kind, stored.as_bytes()), bare.to_string());
 
         let body = json!([
-        {"op": "add", "path": "/spec/users/0/key", "value": "hush"},
+            {"op": "add", "path": "/spec/users/0/key", "value": "hush"},
             {"op": "add", "path": "/spec", "value": {"users.key": "hush"}},
-        {"op": "add", "path": "/spec/users/-", "value": {"name": "public", "key": "hush"}},
+            {"op": "add", "path": "/spec/users/-", "value": {"name": "public", "key": "hush"}},
         ]);
         let request = Request::new(Verb::Patch(PatchKind::Json), kind, Key::new("a", "b"));
         let recorded = format!("{:?}", Call::Request(Request { body: body.to_string(), ..request }).withheld());

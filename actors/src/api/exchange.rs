@@ -63,7 +63,7 @@ pub(crate) async fn exchange(connection: &Connection, journal: &Journal, request
 fn caches<'a>(state: &'a State, request: &'a Request) -> impl Iterator<Item = &'a Cache> {
     let is_affected = |cache: &&Cache| {
         let scope = cache.scope();
-        // One that is left from before the kind was marked as it is now would put the response in the journal in the clear.
+        // One that is left from before the kind was marked as it is now would journal the response in the clear.
         let would_leak =
             request.kind.is_sensitive() && scope.kind.secrecy() != request.kind.secrecy() && !cache.is_confirmed();
         scope.kind.same_resource(&request.kind) && scope.covers(request.key.namespace()) && !would_leak

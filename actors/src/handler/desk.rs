@@ -232,8 +232,8 @@ impl Desk {
                 (None, new) => Some(Delivery::Created(new)),
             }
         });
+        let is_owed = matches!(delivery, Some(Delivery::Deleted(_)));
         for key in keys {
-            let is_owed = matches!(delivery, Some(Delivery::Deleted(_)));
             let exists = || self.spec.object(world.journal.lock().state(), &key).is_some();
             // A lane that opens finds its deletions in the journal, and announces what exists as created.
             self.in_lane(key.cluster(), |lane| match delivery.clone().filter(|_| lane.is_open) {
@@ -247,6 +247,9 @@ impl Desk {
 
     /// Has a standby let go of its oldest deletions, if this one makes too many.
     pub(crate) fn bound_deletions(&self, world: &World, deletion: &Deletion) {
+        if deletion.seen_on_standby.is_none() {
+            return;
+        }
         let mut kept = self.kept_deletions.lock();
         let kept = kept.get_or_insert_with(|| KeptDeletions::of(&world.journal.view(), &self.spec.name));
         kept.add(deletion);

@@ -10,7 +10,6 @@ use decklog_store::{
     storage::Storage,
 };
 use jiff::Timestamp;
-
 use tokio::time::Instant;
 
 use super::Journal;

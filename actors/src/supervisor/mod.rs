@@ -220,7 +220,7 @@ impl KindSupervisor {
                     subscriber.desk.forget(world, change.latest().key());
                 }
                 let deletion = deletion(subscriber, change, &keys);
-                deletion.iter().filter(|_| is_spare).for_each(|it| subscriber.desk.bound_deletions(world, it));
+                deletion.iter().for_each(|it| subscriber.desk.bound_deletions(world, it));
                 subscriber.desk.observe(world, &subscriber.source, change, positions[index], keys, deletion);
             }
         }

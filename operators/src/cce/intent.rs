@@ -30,12 +30,16 @@ pub(super) fn has_begun(config: &ClusterConfig) -> bool {
 
 /// Where the config's resources are, whatever its spec has come to say.
 pub(super) fn region(config: &ClusterConfig) -> &str {
-    config.annotations().get(REGION).filter(|_| has_begun(config)).unwrap_or(&config.spec.region_id)
+    pinned(config, REGION).unwrap_or(&config.spec.region_id)
 }
 
 /// Likewise, whatever its credential has come to say.
 pub(super) fn project_digest(config: &ClusterConfig) -> Option<String> {
-    config.annotations().get(PROJECT).filter(|_| has_begun(config)).cloned()
+    pinned(config, PROJECT).cloned()
+}
+
+fn pinned<'a>(config: &'a ClusterConfig, annotation: &str) -> Option<&'a String> {
+    config.annotations().get(annotation).filter(|_| has_begun(config))
 }
 
 impl Run {
