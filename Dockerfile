@@ -1,5 +1,5 @@
 # The `decklog` command with every operator. This file has not been built: no container engine was at hand.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --features aws
