@@ -1,0 +1,23 @@
+//! Keys, kinds and selectors, and the records that the journal holds.
+
+mod kept;
+mod key;
+mod kind;
+mod record;
+mod run;
+mod selector;
+mod work;
+
+pub use kept::Kept;
+pub use key::{Key, LOCAL};
+pub use kind::{Form, Kind, Scope, Secrecy};
+pub use record::{Binding, Entry, Position, Record, Start, Via};
+pub use run::{
+    Answer, Availability, Call, Delivery, Outcome, PatchKind, Query, Request, Response, RunId, RunStart, Select,
+    Series, Step, Trigger, Verb,
+};
+pub use selector::{FieldSelector, InvalidSelector, Selector};
+pub use work::{Deletion, Schedule, Work};
+
+/// The name of a cluster or a controller.
+pub type Name = std::sync::Arc<str>;
