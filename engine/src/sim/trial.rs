@@ -88,10 +88,8 @@ impl Trial {
     /// The SHA-256 of every byte of the journal.
     pub fn digest(&self) -> String {
         let files = self.disks.iter().flat_map(Memory::files);
-        format!(
-            "{:x}",
-            files.fold(Sha256::new(), |hash, (name, bytes)| hash.chain_update(name).chain_update(bytes)).finalize()
-        )
+        let hash = files.fold(Sha256::new(), |hash, (name, bytes)| hash.chain_update(name).chain_update(bytes));
+        hex::encode(hash.finalize())
     }
 
     /// Writes the journal as a new state directory. Those that a fault took, and a standby's, go inside as `lost-1`

@@ -73,7 +73,7 @@ impl Child {
         // Of a Secret this covers the keys alone, which is enough to notice that one is no longer produced.
         let mut digested = target.withheld(&wanted);
         digested.sort_all_objects();
-        let digest = Sha256::digest(digested.to_string())[..12].iter().map(|byte| format!("{byte:02x}")).collect();
+        let digest = hex::encode(&Sha256::digest(digested.to_string())[..12]);
         let finalized = !is_referenced && set.prunes(kind);
         let mark = Mark { set: id.clone(), child: Mark::child(kind, key), digest, finalized };
         wanted["metadata"]["annotations"][MARK] = serde_json::to_string(&mark)?.into();
