@@ -39,7 +39,7 @@ pub(super) fn of(record: &AccessLogRecord, caches: &Caches) -> Result<Vec<Arc<En
 pub(super) fn name(record: &AccessLogRecord, workload: &Workload) -> String {
     let Workload { cluster, kind, namespace, name, .. } = workload;
     let hash = Sha256::digest(format!("{}/{cluster}/{kind}/{namespace}/{name}", record.uid().unwrap_or_default()));
-    format!("access-log-{hash:.20x}")
+    format!("access-log-{}", hex::encode(&hash[..10]))
 }
 
 /// The filter that applies a record's patch to a workload.

@@ -20,7 +20,8 @@ pub(super) fn project(crd: &SchemaSpec, published: &PublishedResourceSpec) -> Re
 
     let mut canonical = json!(spec);
     canonical.sort_all_objects();
-    let name = format!("v{:.8x}.{}.{}", Sha1::digest(canonical.to_string()), spec.names.plural, spec.group);
+    let hash = hex::encode(&Sha1::digest(canonical.to_string())[..4]);
+    let name = format!("v{hash}.{}.{}", spec.names.plural, spec.group);
 
     spec.versions.iter_mut().for_each(|version| version.schema = version.schema["openAPIV3Schema"].take());
     spec.conversion = (spec.versions.len() > 1).then(|| json!({"strategy": "None"}));

@@ -43,7 +43,7 @@ pub(super) fn is_cordoned(node: &Node) -> bool {
 
 /// A suffix for the name of something that must not be made twice.
 pub(super) fn suffix(identity: &str) -> String {
-    format!("{:.12x}", Sha256::digest(identity))
+    hex::encode(&Sha256::digest(identity)[..6])
 }
 
 /// The machine behind a Node.
