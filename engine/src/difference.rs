@@ -5,10 +5,11 @@ use std::fmt;
 use decklog_store::{
     Call, Outcome, Request,
     diff::{self, FieldChange},
-    query::Ending,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
+
+use crate::history::Ending;
 
 /// The first thing that a replayed run did differently.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -10,6 +10,7 @@ mod decode;
 mod difference;
 mod engine;
 mod error;
+mod history;
 mod json;
 mod kubeconfig;
 mod object;

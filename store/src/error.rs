@@ -38,7 +38,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn io(step: &'static str, place: impl ToString) -> impl FnOnce(io::Error) -> Self {
+    /// Names the step and the place of an I/O error.
+    pub fn io(step: &'static str, place: impl ToString) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { step, place: place.to_string(), cause }
     }
 }

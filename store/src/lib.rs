@@ -10,7 +10,6 @@ pub mod journal;
 mod model;
 pub mod object;
 mod printable;
-pub mod query;
 mod redact;
 pub mod snapshot;
 mod state;

@@ -196,7 +196,7 @@ impl State {
     }
 
     /// Records that rebuild everything but the watched objects, which follow them and end with [`Self::end`].
-    pub(crate) fn outline(&self) -> Vec<Entry> {
+    pub fn outline(&self) -> Vec<Entry> {
         let mut records = Vec::new();
         records.extend(self.start.iter().map(|(position, start)| (*position, Record::Started(start.clone()))));
         for cache in self.caches() {
@@ -234,7 +234,7 @@ impl State {
     }
 
     /// A record for each watched object, at the position where the journal first had that state.
-    pub(crate) fn objects(&self) -> impl Iterator<Item = Entry> {
+    pub fn objects(&self) -> impl Iterator<Item = Entry> {
         self.caches().flat_map(move |cache| {
             cache.slots().flat_map(move |(_, slot)| {
                 let record = Record::Changed { cache: cache.id(), object: slot.watched()?.clone(), via: Via::Sync };
@@ -244,7 +244,7 @@ impl State {
     }
 
     /// The record that completes a rebuilt state.
-    pub(crate) fn end(&self) -> Entry {
+    pub fn end(&self) -> Entry {
         Entry::new(self.position, self.time, Record::Checkpoint)
     }
 

@@ -6,9 +6,10 @@ use clap::Args;
 use decklog_store::{
     RunId,
     journal::Moment,
-    query::{Ending, Filter, Target},
     storage::{self, Storage},
 };
+
+use crate::history::{Ending, Filter, Target};
 
 /// Which journals to read, and how to print the answer.
 #[derive(Args)]

@@ -1,8 +1,10 @@
 //! Finds kinds in a cluster.
 
 use anyhow::Context;
-use decklog_store::{Kind, query::spells};
+use decklog_store::Kind;
 use futures::future::join_all;
+
+use crate::history::spells;
 
 /// Asks the server for the kinds with these spellings. Of several that fit, it takes the first, as kubectl does.
 pub(super) async fn discover(client: &kube::Client, spellings: &[String]) -> anyhow::Result<Vec<Kind>> {

@@ -8,7 +8,6 @@ use decklog_store::{
     Verb,
     diff::{FieldChange, without_indexes},
     journal::{Focus, History, Moment},
-    query::{Filter, Write, stats},
     storage::Storage,
 };
 use serde::de::DeserializeOwned;
@@ -17,6 +16,7 @@ use serde_json::{Value, json};
 use super::{Conclusion, Output};
 use crate::{
     App,
+    history::{Filter, Write, stats},
     sim::{Rehearsal, Rehearsed},
 };
 

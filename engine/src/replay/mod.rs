@@ -36,7 +36,6 @@ use decklog_store::{
 pub use decklog_store::{
     diff::FieldChange,
     journal::{Damage, Moment},
-    query::{Ending, Filter, Target},
 };
 
 pub use groups::Group;
@@ -48,8 +47,11 @@ use serde::de::DeserializeOwned;
 
 use trace::{OpenRuns, Trace};
 
-pub use crate::difference::Difference;
 use crate::{App, app::Assembly, decode::Mode};
+pub use crate::{
+    difference::Difference,
+    history::{Ending, Filter, QueryError, Target},
+};
 
 /// The app of a journal that only recorded objects. Any binary can read it.
 pub(crate) const RECORDER: &str = "decklog-record";

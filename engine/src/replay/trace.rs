@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use decklog_store::{
     Entry, Outcome, Record, RunId, RunStart, SealingKey, State, Step,
     journal::{History, Item},
-    query::Filter,
 };
 
-use crate::context::Traced;
+use crate::{context::Traced, history::Filter};
 
 /// All that the journal has of one run.
 pub(crate) struct Trace {

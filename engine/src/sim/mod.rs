@@ -62,3 +62,5 @@ pub use report::{Failure, Problem, Report};
 pub use scenario::Scenario;
 pub use trial::Trial;
 pub use world::{Actor, Happening};
+
+pub use crate::history::{Write, Writes};

@@ -155,7 +155,7 @@ impl History {
     }
 
     /// How often a checkpoint has replaced the state on the way.
-    pub(crate) fn reloads(&self) -> u64 {
+    pub fn reloads(&self) -> u64 {
         self.reloads
     }
 

@@ -10,7 +10,7 @@ pub struct Kept(BTreeMap<String, Option<BTreeSet<Key>>>);
 
 impl Kept {
     /// Keeps one key of a kind or, given none, the whole kind.
-    pub(crate) fn add(&mut self, kind: &Kind, key: Option<&Key>) {
+    pub fn add(&mut self, kind: &Kind, key: Option<&Key>) {
         let keys = self.0.entry(kind.plural().into()).or_insert_with(|| Some(BTreeSet::new()));
         match (keys.as_mut(), key) {
             (Some(keys), Some(key)) => drop(keys.insert(key.clone())),
@@ -18,7 +18,8 @@ impl Kept {
         }
     }
 
-    pub(crate) fn has(&self, kind: &Kind, key: Option<&Key>) -> bool {
+    /// Whether it kept one key of a kind or, given none, the whole kind.
+    pub fn has(&self, kind: &Kind, key: Option<&Key>) -> bool {
         let has_key = |keys: &BTreeSet<Key>| key.is_some_and(|key| keys.contains(key));
         self.0.get(kind.plural()).is_some_and(|keys| keys.as_ref().is_none_or(has_key))
     }

@@ -189,7 +189,7 @@ impl Record {
     }
 
     /// Makes its objects hold nothing of any other.
-    pub(crate) fn detach_objects(&mut self) {
+    pub fn detach_objects(&mut self) {
         let detach = |object: &mut Arc<Object>| *object = Arc::new(object.alone());
         match self {
             Self::Changed { object, .. }

@@ -96,22 +96,24 @@ impl Storage for Archive {
 
 /// An export that is being written, to a file or a pipe. Only the file that was made last can be appended to.
 #[derive(Clone)]
-pub(crate) struct ArchiveWriter {
+pub struct ArchiveWriter {
     written: Arc<Mutex<(Box<dyn Write + Send>, Table)>>,
     prefix: String,
 }
 
 impl ArchiveWriter {
-    pub(crate) fn new(output: Box<dyn Write + Send>) -> Self {
+    /// An export with no files yet.
+    pub fn new(output: Box<dyn Write + Send>) -> Self {
         Self { written: Arc::new(Mutex::new((output, Table::new()))), prefix: String::new() }
     }
 
     /// The part of it for one of several journals.
-    pub(crate) fn part(&self, number: usize) -> Self {
+    pub fn part(&self, number: usize) -> Self {
         Self { written: self.written.clone(), prefix: format!("{number}/") }
     }
 
-    pub(crate) fn finish(&self) -> io::Result<()> {
+    /// Writes the table of its files, which makes it readable.
+    pub fn finish(&self) -> io::Result<()> {
         let (output, table) = &mut *self.written.lock();
         let mut encoded = Vec::new();
         codec::encode(table, &mut encoded);

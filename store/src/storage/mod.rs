@@ -12,7 +12,7 @@ use std::{
 };
 
 pub use archive::Archive;
-pub(crate) use archive::ArchiveWriter;
+pub use archive::ArchiveWriter;
 pub use directory::Directory;
 pub use memory::Memory;
 

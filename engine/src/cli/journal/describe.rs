@@ -4,9 +4,10 @@ use std::fmt;
 
 use decklog_store::{
     Answer, CacheId, Call, Delivery, Entry, Key, Record, RunStart, State, Step, Trigger, Via, cache::Overlay,
-    query::Ending,
 };
 use serde_json::{Value, json};
+
+use crate::history::Ending;
 
 pub(super) struct Description<'a> {
     entry: &'a Entry,

@@ -7,12 +7,15 @@ use std::{
 
 use anyhow::ensure;
 use clap::Args;
-use decklog_store::{Printable, query::export};
+use decklog_store::Printable;
 
-use crate::cli::{
-    Conclusion, Output,
-    flags::{FilterFlags, Source},
-    output::write_file,
+use crate::{
+    cli::{
+        Conclusion, Output,
+        flags::{FilterFlags, Source},
+        output::write_file,
+    },
+    history::export,
 };
 
 #[derive(Args)]

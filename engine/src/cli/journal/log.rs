@@ -3,17 +3,15 @@
 use std::{sync::Arc, thread, time::Duration};
 
 use clap::Args;
-use decklog_store::{
-    Entry, Printable, RunId,
-    journal::Item,
-    query::{Filter, Log},
-    storage::Storage,
-};
+use decklog_store::{Entry, Printable, RunId, journal::Item, storage::Storage};
 
 use super::describe::Description;
-use crate::cli::{
-    Conclusion, Output,
-    flags::{FilterFlags, Source},
+use crate::{
+    cli::{
+        Conclusion, Output,
+        flags::{FilterFlags, Source},
+    },
+    history::{Filter, Log},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

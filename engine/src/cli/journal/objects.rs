@@ -10,13 +10,15 @@ use decklog_store::{
     Object, Printable, Selector,
     diff::{self, FieldChange},
     journal::Moment,
-    query::{Found, QueryError, objects_at},
 };
 use serde_json::json;
 
-use crate::cli::{
-    Conclusion, Output,
-    flags::{ObjectFlags, Source, check_moments},
+use crate::{
+    cli::{
+        Conclusion, Output,
+        flags::{ObjectFlags, Source, check_moments},
+    },
+    history::{Found, QueryError, objects_at},
 };
 
 /// Which objects to look up.

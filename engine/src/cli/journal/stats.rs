@@ -3,11 +3,13 @@
 use std::{cmp::Reverse, io};
 
 use clap::Args;
-use decklog_store::query::{Row, Stats, stats};
 
-use crate::cli::{
-    Conclusion, Output,
-    flags::{FilterFlags, Source},
+use crate::{
+    cli::{
+        Conclusion, Output,
+        flags::{FilterFlags, Source},
+    },
+    history::{Row, Stats, stats},
 };
 
 #[derive(Args)]

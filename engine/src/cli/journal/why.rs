@@ -3,19 +3,18 @@
 use std::{fmt::Display, io};
 
 use clap::Args;
-use decklog_store::{
-    Position, Printable, Trigger,
-    journal::Moment,
-    query::{
+use decklog_store::{Position, Printable, Trigger, journal::Moment};
+use jiff::Timestamp;
+
+use crate::{
+    cli::{
+        Conclusion, Output,
+        flags::{ObjectFlags, Source, check_moments},
+    },
+    history::{
         Change, Event,
         why::{Link, Origin, Question, RunLink, why},
     },
-};
-use jiff::Timestamp;
-
-use crate::cli::{
-    Conclusion, Output,
-    flags::{ObjectFlags, Source, check_moments},
 };
 
 /// A link shows this many of its fields, reads or triggers. `--json` has them all.

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use decklog_store::{
-    Form, Key, Kind, LOCAL, Object as Stored,
-    query::{Change, Event},
-};
+use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored};
 use kube::{
     Api,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
 
-use crate::{Result, sim::Sim};
+use crate::{
+    Result,
+    history::{Change, Event},
+    sim::Sim,
+};
 
 const SET_BY_THE_SERVER: [&str; 7] = [
     "uid",

@@ -11,14 +11,16 @@ use std::{
 use decklog_store::{
     Answer, Call, Error, Record, Step,
     journal::{Focus, History, Item},
-    query::{Authors, Change, Changes, Event, Filter, Writes},
     storage::{self, Storage},
 };
 use mirror::Mirror;
 use parking_lot::Mutex;
 
 use super::{Scenario, Sim, Trial};
-use crate::{App, Result};
+use crate::{
+    App, Result,
+    history::{Authors, Change, Changes, Event, Filter, Writes},
+};
 
 /// Changes that were made at one instant still reach the app one by one.
 const LEAST_PAUSE: Duration = Duration::from_millis(50);

@@ -11,20 +11,19 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Args;
-use decklog_store::{
-    Entry, Outcome, Position, Record, RunId, RunStart, Step, Trigger,
-    journal::Item,
-    query::{Authors, Changes, Ending, Event, Filter, Log},
-};
+use decklog_store::{Entry, Outcome, Position, Record, RunId, RunStart, Step, Trigger, journal::Item};
 use flate2::{Compression, write::GzEncoder};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::describe::Description;
-use crate::cli::{
-    Conclusion, Output,
-    flags::{FilterFlags, Source},
-    output::write_file,
+use crate::{
+    cli::{
+        Conclusion, Output,
+        flags::{FilterFlags, Source},
+        output::write_file,
+    },
+    history::{Authors, Changes, Ending, Event, Filter, Log},
 };
 
 const PAGE: &str = include_str!("page.html");

@@ -5,17 +5,18 @@ use std::{
     sync::Arc,
 };
 
-use super::Filter;
-use crate::{
+use decklog_store::{
     Entry, Error, Position, Record, RunId, State, Step,
     journal::{History, Item},
     storage::Storage,
 };
 
+use super::Filter;
+
 /// The records about some objects or runs: changes, whole runs, and other runs' writes to those objects.
 ///
 /// Like a [`History`], it goes on when asked again after the journal has grown.
-pub struct Log {
+pub(crate) struct Log {
     history: History,
     filter: Filter,
     /// Runs that are asked for and under way, with their records if these wait for the outcome to be known.
@@ -28,7 +29,7 @@ pub struct Log {
 
 impl Log {
     /// Starts at the first record that the filter can ask for.
-    pub fn open(storage: Arc<dyn Storage>, filter: Filter) -> Result<Self, Error> {
+    pub(crate) fn open(storage: Arc<dyn Storage>, filter: Filter) -> Result<Self, Error> {
         let history = match filter.run {
             Some(run) => History::open(storage.clone()).map(|_| History::skim(storage, run))?,
             None => filter.open(storage, filter.focus())?,
@@ -44,17 +45,17 @@ impl Log {
     }
 
     /// The state that the reader has reached, which knows the caches that its records name.
-    pub fn state(&self) -> &State {
+    pub(crate) fn state(&self) -> &State {
         self.history.state()
     }
 
     /// Whether nothing that is yet to be written can be asked for.
-    pub fn is_finished(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         self.is_past && self.runs.is_empty() && self.writes.is_empty() && self.ready.is_empty()
     }
 
     /// Takes the runs that are still under way for interrupted, as they are if nothing more is written.
-    pub fn abandon_runs(&mut self) {
+    pub(crate) fn abandon_runs(&mut self) {
         let abandoned = std::mem::take(&mut self.runs).into_values().flatten();
         self.ready.extend(abandoned.filter(|_| self.filter.admits_outcome(None)));
         self.writes.clear();

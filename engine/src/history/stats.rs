@@ -7,15 +7,15 @@ use std::{
     sync::Arc,
 };
 
-use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
-
-use super::{Ending, Filter, writes::Unanswered};
-use crate::{
+use decklog_store::{
     Entry, Error, Key, Kind, Name, Outcome, Record, RunId, RunStart, State, Trigger,
     journal::{Focus, Item},
     storage::Storage,
 };
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::{Ending, Filter, writes::Unanswered};
 
 /// How many rows each ranking has.
 const TOP: usize = 10;
@@ -28,48 +28,48 @@ const MAX_ROUND: SignedDuration = SignedDuration::from_secs(15);
 
 /// A summary of a journal.
 #[derive(Debug, Default, Serialize)]
-pub struct Stats {
+pub(crate) struct Stats {
     /// The time of the first record.
-    pub from: Option<Timestamp>,
+    pub(crate) from: Option<Timestamp>,
     /// The time of the last.
-    pub to: Option<Timestamp>,
+    pub(crate) to: Option<Timestamp>,
     /// How many records there are.
-    pub records: u64,
+    pub(crate) records: u64,
     /// How many places are damaged or marked as gaps.
-    pub losses: u64,
+    pub(crate) losses: u64,
     /// For each controller, how many runs ended in each way.
-    pub runs: BTreeMap<Name, BTreeMap<&'static str, u64>>,
+    pub(crate) runs: BTreeMap<Name, BTreeMap<&'static str, u64>>,
     /// The objects that changed most, counted by changes.
-    pub busiest: Vec<Row>,
+    pub(crate) busiest: Vec<Row>,
     /// The longest runs, counted in milliseconds.
-    pub slowest: Vec<Row>,
+    pub(crate) slowest: Vec<Row>,
     /// The keys that failed most, counted by failures, each with its last.
-    pub failing: Vec<Row>,
+    pub(crate) failing: Vec<Row>,
     /// The keys whose runs changed something that triggered the next, counted by the most rounds in a row.
-    pub hot_loops: Vec<Row>,
+    pub(crate) hot_loops: Vec<Row>,
     /// The stored bytes of each kind's changes and runs, without checkpoints.
-    pub bytes: BTreeMap<String, u64>,
+    pub(crate) bytes: BTreeMap<String, u64>,
 }
 
 /// One line of a ranking.
 #[derive(Debug, Serialize)]
-pub struct Row {
+pub(crate) struct Row {
     /// What is ranked.
-    pub count: u64,
+    pub(crate) count: u64,
     /// The object's kind.
-    pub kind: String,
+    pub(crate) kind: String,
     /// The object.
-    pub key: Key,
+    pub(crate) key: Key,
     /// The controller, unless the row is about changes.
-    pub controller: Option<Name>,
+    pub(crate) controller: Option<Name>,
     /// A run to look at.
-    pub run: Option<RunId>,
+    pub(crate) run: Option<RunId>,
     /// How that run ended.
-    pub outcome: Option<String>,
+    pub(crate) outcome: Option<String>,
 }
 
 /// Summarises the objects and runs that a filter asks for.
-pub fn stats(storage: Arc<dyn Storage>, filter: &Filter) -> Result<Stats, Error> {
+pub(crate) fn stats(storage: Arc<dyn Storage>, filter: &Filter) -> Result<Stats, Error> {
     let mut history = filter.open(storage, Focus::default())?;
     filter.until.inspect(|until| history.end_at(*until));
     let mut counter = Counter::default();

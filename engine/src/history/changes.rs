@@ -2,45 +2,45 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::Value;
-
-use super::Filter;
-use crate::{
+use decklog_store::{
     CacheId, Entry, Error, Form, Key, Kind, Object, Position, Record, State, Via,
     diff::{self, FieldChange},
     journal::{History, Item},
     storage::Storage,
 };
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Filter;
 
 /// A change to an object.
 #[derive(Clone, Debug, Serialize)]
-pub struct Change {
+pub(crate) struct Change {
     /// Which of the journals has it.
-    pub journal: usize,
+    pub(crate) journal: usize,
     /// Where.
-    pub position: Position,
+    pub(crate) position: Position,
     /// When the engine saw it.
-    pub time: Timestamp,
+    pub(crate) time: Timestamp,
     /// The object's kind.
     #[serde(serialize_with = "kind_name")]
-    pub kind: Kind,
+    pub(crate) kind: Kind,
     /// The object.
-    pub key: Key,
+    pub(crate) key: Key,
     /// What happened to it.
-    pub event: Event,
+    pub(crate) event: Event,
     /// The fields that a question is about.
-    pub fields: Vec<FieldChange>,
+    pub(crate) fields: Vec<FieldChange>,
     /// The state before, unless there was none.
     #[serde(skip)]
-    pub old: Option<Arc<Object>>,
+    pub(crate) old: Option<Arc<Object>>,
     /// The state after, or the last of a removed object.
     #[serde(skip)]
-    pub latest: Arc<Object>,
+    pub(crate) latest: Arc<Object>,
     /// How much of the object the cache keeps.
     #[serde(skip)]
-    pub form: Form,
+    pub(crate) form: Form,
     /// When the engine saw the state before.
     #[serde(skip)]
     pub(super) old_seen: Option<Timestamp>,
@@ -53,7 +53,7 @@ pub struct Change {
 /// What happened to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Event {
+pub(crate) enum Event {
     /// It was already there when the journal first saw its kind.
     Existed,
     /// It was created.
@@ -66,7 +66,7 @@ pub enum Event {
 
 impl Change {
     /// Every field that differs, whatever was asked about.
-    pub fn all_fields(&self) -> Vec<FieldChange> {
+    pub(crate) fn all_fields(&self) -> Vec<FieldChange> {
         let old = self.old.as_ref().map(|old| old.stored_value()).unwrap_or_default();
         let new = if self.event == Event::Removed { Value::Null } else { self.latest.stored_value() };
         let (old, mut new) = (diff::leaves(&old), diff::leaves(&new));
@@ -86,7 +86,7 @@ impl Change {
     }
 
     /// The same with the fields of an update filled in.
-    pub fn with_fields(self) -> Self {
+    pub(crate) fn with_fields(self) -> Self {
         Self { fields: if self.event == Event::Updated { self.all_fields() } else { Vec::new() }, ..self }
     }
 }
@@ -94,7 +94,7 @@ impl Change {
 /// Gives the objects that a journal starts out with as having existed, and then each change.
 ///
 /// Two caches of one kind each give their own.
-pub struct Changes {
+pub(crate) struct Changes {
     history: History,
     filter: Filter,
     initial: std::vec::IntoIter<Entry>,
@@ -110,7 +110,7 @@ pub(super) const LAG: jiff::SignedDuration = jiff::SignedDuration::from_secs(120
 
 impl Changes {
     /// For the objects and the time range of a filter.
-    pub fn open(journal: Arc<dyn Storage>, filter: &Filter) -> Result<Self, Error> {
+    pub(crate) fn open(journal: Arc<dyn Storage>, filter: &Filter) -> Result<Self, Error> {
         let filter = Filter { run: None, ..filter.clone() };
         let mut history = filter.open(journal, filter.focus())?;
         filter.until.inspect(|until| history.end_at(*until));

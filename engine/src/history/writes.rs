@@ -6,17 +6,17 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
-use serde_json::Value;
-
-use super::{Change, Event, Filter};
-use crate::{
+use decklog_store::{
     Answer, Entry, Error, Form, Object, Position, Record, Request, RunId, State, Step, Verb,
     diff::{self, FieldChange},
     journal::{Focus, History, Item},
     object::Parsed,
     storage::Storage,
 };
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Change, Event, Filter};
 
 /// A write that the server accepted, and answered with something else than the caches held.
 #[derive(Clone, Debug)]
@@ -114,7 +114,7 @@ pub struct Writes {
 
 impl Writes {
     /// From the start of a filter's time range.
-    pub fn open(journal: Arc<dyn Storage>, filter: &Filter) -> Result<Self, Error> {
+    pub(crate) fn open(journal: Arc<dyn Storage>, filter: &Filter) -> Result<Self, Error> {
         let filter = Filter { since: filter.since, ..Filter::default() };
         Ok(Self { history: filter.open(journal, Focus::default())?, unanswered: Unanswered::default() })
     }
@@ -140,14 +140,14 @@ impl Iterator for Writes {
 
 /// Which write made each version, by its answer alone, for a reader of many changes. It takes 32 bytes a write.
 #[derive(Default)]
-pub struct Authors {
+pub(crate) struct Authors {
     hasher: RandomState,
     writes: HashMap<u64, (Position, Option<RunId>)>,
 }
 
 impl Authors {
     /// Reads a filter's time range.
-    pub fn of(journal: Arc<dyn Storage>, filter: &Filter) -> Result<Self, Error> {
+    pub(crate) fn of(journal: Arc<dyn Storage>, filter: &Filter) -> Result<Self, Error> {
         let mut authors = Self::default();
         for write in Writes::open(journal, filter)? {
             let Write { position, run, request, before, response, .. } = write?;
@@ -163,12 +163,12 @@ impl Authors {
     }
 
     /// The position and the run of the write that made a change in the same journal, unless it came from outside.
-    pub fn write_behind(&self, change: &Change) -> Option<(Position, Option<RunId>)> {
+    pub(crate) fn write_behind(&self, change: &Change) -> Option<(Position, Option<RunId>)> {
         self.write_answered_with(change).filter(|(position, _)| *position < change.position)
     }
 
     /// The same for a change in any replica's journal.
-    pub fn write_answered_with(&self, change: &Change) -> Option<(Position, Option<RunId>)> {
+    pub(crate) fn write_answered_with(&self, change: &Change) -> Option<(Position, Option<RunId>)> {
         let version = (change.event != Event::Removed).then(|| change.latest.version().0);
         self.writes.get(&self.hasher.hash_one((Some(change.latest.uid()), version))).copied()
     }

@@ -2,34 +2,34 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::Value;
-
-use crate::{
+use decklog_store::{
     Answer, Error, Object, PatchKind, Position, Record, Request, Response, RunId, Step, Verb, Via,
     diff::{self, FieldChange},
     journal::{Focus, History, Item, Moment},
     object::Parsed,
-    query::{Change, Event, changes::LAG},
     storage::Storage,
 };
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::history::{Change, Event, changes::LAG};
 
 /// A request that made a change.
 #[derive(Clone, Debug, Serialize)]
-pub struct WriteLink {
+pub(crate) struct WriteLink {
     /// Which of the journals has it.
-    pub journal: usize,
+    pub(crate) journal: usize,
     /// Where.
-    pub position: Position,
+    pub(crate) position: Position,
     /// When it was sent.
-    pub time: Timestamp,
+    pub(crate) time: Timestamp,
     /// Its run, unless the host service sent it.
-    pub run: Option<RunId>,
+    pub(crate) run: Option<RunId>,
     /// What it was, such as `apply Deployment shop/web`.
-    pub request: String,
+    pub(crate) request: String,
     /// False if it only fits the change, and no answer proves that it made it.
-    pub is_certain: bool,
+    pub(crate) is_certain: bool,
 }
 
 /// The write in one journal that best accounts for a change.

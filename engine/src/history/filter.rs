@@ -2,12 +2,13 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use super::{QueryError, spells};
-use crate::{
+use decklog_store::{
     Entry, Error, Key, Kind, Outcome, Record, RunId, RunStart,
     journal::{Focus, History, Item, Moment},
     storage::Storage,
 };
+
+use super::{QueryError, spells};
 
 /// Narrows a journal. A record must meet every part that is set, and any one element of a list.
 #[derive(Clone, Debug, Default)]

@@ -6,12 +6,12 @@ mod write;
 
 use std::sync::Arc;
 
-pub use run::{Read, RunLink};
+use decklog_store::{Error, Trigger, journal::Moment, storage::Storage};
+pub(crate) use run::RunLink;
 use serde::Serialize;
-pub use write::WriteLink;
+pub(crate) use write::WriteLink;
 
 use super::{Change, Event, Filter, QueryError, Target};
-use crate::{Error, Trigger, journal::Moment, storage::Storage};
 
 /// A chain is cut here. One this long is a loop.
 const MAX_LINKS: usize = 60;
@@ -20,17 +20,17 @@ const WEIGHED_TRIGGERS: usize = 6;
 
 /// A change, and then the cause of each link before.
 #[derive(Debug, Serialize)]
-pub struct Chain {
+pub(crate) struct Chain {
     /// From the effect to the cause.
-    pub links: Vec<Link>,
+    pub(crate) links: Vec<Link>,
     /// What lies behind the last link.
-    pub origin: Origin,
+    pub(crate) origin: Origin,
 }
 
 /// One cause.
 #[derive(Debug, Serialize)]
 #[serde(tag = "link", rename_all = "kebab-case")]
-pub enum Link {
+pub(crate) enum Link {
     /// An object changed.
     Change(Change),
     /// A request made that change.
@@ -42,7 +42,7 @@ pub enum Link {
 /// Where a chain ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Origin {
+pub(crate) enum Origin {
     /// No recorded write accounts for the change: a user, another controller or the cluster made it.
     Outside,
     /// The same, in a journal with a gap or an export with omissions, which may have had the write.
@@ -59,21 +59,21 @@ pub enum Origin {
 
 /// What to explain.
 #[derive(Clone, Debug)]
-pub struct Question {
+pub(crate) struct Question {
     /// The object.
-    pub target: Target,
+    pub(crate) target: Target,
     /// Its namespace and cluster.
-    pub filter: Filter,
+    pub(crate) filter: Filter,
     /// A field, to explain its last change and not the object's.
-    pub field: Option<String>,
+    pub(crate) field: Option<String>,
     /// Only changes up to this moment count.
-    pub at: Moment,
+    pub(crate) at: Moment,
 }
 
 /// Explains an object's last change. Gives nothing if the journals never saw the object, or the field.
 ///
 /// Given the journals of several replicas, it follows causes from one into another.
-pub fn why(journals: &[Arc<dyn Storage>], question: &Question) -> Result<Option<Chain>, QueryError> {
+pub(crate) fn why(journals: &[Arc<dyn Storage>], question: &Question) -> Result<Option<Chain>, QueryError> {
     let mut found = Vec::new();
     for (index, journal) in journals.iter().enumerate() {
         found.extend(change::last(journal, index, question)?);

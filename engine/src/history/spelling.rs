@@ -1,6 +1,6 @@
 //! Kinds as kubectl spells them: `deploy`, `deployment`, `deployments.apps` or `deployments.v1.apps`.
 
-use crate::Kind;
+use decklog_store::Kind;
 
 /// For reading a journal, which has no server to ask.
 const SHORT_NAMES: [(&str, &str); 20] = [
@@ -27,7 +27,7 @@ const SHORT_NAMES: [(&str, &str); 20] = [
 ];
 
 /// Whether `spelling` names a kind that also goes by `aliases`.
-pub fn spells(spelling: &str, kind: &Kind, aliases: &[String]) -> bool {
+pub(crate) fn spells(spelling: &str, kind: &Kind, aliases: &[String]) -> bool {
     let (name, qualifier) = spelling.split_once('.').unwrap_or((spelling, ""));
     let short_names = SHORT_NAMES.iter().filter(|(_, plural)| *plural == kind.plural()).map(|(short, _)| *short);
     let mut names =

@@ -2,47 +2,46 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
-use serde::Serialize;
-
-use crate::{
-    Answer, Call, Entry, Error, Key, Kind, Name, Position, Record, RunId, Step, Trigger,
+use decklog_store::{
+    Answer, Call, Entry, Error, Key, Kind, Name, Position, Record, RunId, RunStart, Step, Trigger,
     journal::{Focus, History, Item, Moment},
     storage::Storage,
 };
+use jiff::Timestamp;
+use serde::Serialize;
 
 /// A run, as far as the step that the chain came by.
 #[derive(Clone, Debug, Serialize)]
-pub struct RunLink {
+pub(crate) struct RunLink {
     /// Which of the journals has it.
-    pub journal: usize,
+    pub(crate) journal: usize,
     /// Its id.
-    pub run: RunId,
+    pub(crate) run: RunId,
     /// When it started.
-    pub time: Timestamp,
+    pub(crate) time: Timestamp,
     /// Its controller.
-    pub controller: Name,
+    pub(crate) controller: Name,
     /// The kind of its object.
-    #[serde(serialize_with = "crate::query::changes::kind_name")]
-    pub kind: Kind,
+    #[serde(serialize_with = "crate::history::changes::kind_name")]
+    pub(crate) kind: Kind,
     /// Its object.
-    pub key: Key,
+    pub(crate) key: Key,
     /// All that triggered it.
     #[serde(serialize_with = "as_text")]
-    pub triggers: Vec<Trigger>,
+    pub(crate) triggers: Vec<Trigger>,
     /// What it had learnt by then, besides its object.
-    pub reads: Vec<Read>,
+    pub(crate) reads: Vec<Read>,
     /// How many retries and requeues lie between it and the run before it in the chain.
-    pub repeats: u64,
+    pub(crate) repeats: u64,
 }
 
 /// Something that a run learnt.
 #[derive(Clone, Debug, Serialize)]
-pub struct Read {
+pub(crate) struct Read {
     /// The position to look at the caches as of.
-    pub position: Position,
+    pub(crate) position: Position,
     /// A cache query, a live read, or an effect with its result.
-    pub what: String,
+    pub(crate) what: String,
 }
 
 /// A run as far as its step at `until`.
@@ -60,7 +59,7 @@ pub(super) fn read(
         let (position, is_own) = (entry.position, entry.run() == Some(id));
         match (entry.record, &mut link) {
             (Record::RunStarted(start), None) if is_own => {
-                let crate::RunStart { controller, kind, key, triggers, .. } = *start;
+                let RunStart { controller, kind, key, triggers, .. } = *start;
                 link = Some(RunLink {
                     journal: index,
                     run: id,

@@ -2,13 +2,10 @@
 
 use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
 
+use decklog_store::{Error, Key, LOCAL, Trigger, Via, diff, journal::Moment, storage::Storage};
+
 use super::Question;
-use crate::{
-    Error, Key, LOCAL, Trigger, Via, diff,
-    journal::Moment,
-    query::{Change, Changes, Event, Filter, QueryError, Target, objects::caches},
-    storage::Storage,
-};
+use crate::history::{Change, Changes, Event, Filter, QueryError, Target, objects::caches};
 
 impl Change {
     pub(super) fn shares_a_value_with(&self, other: &Self) -> bool {

@@ -5,55 +5,23 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
-
-use super::{Filter, Target, spells};
-use crate::{
-    Cache, Error, Form, Key, Kind, LOCAL, Object, Scope, State,
+use decklog_store::{
+    Cache, Form, Key, Kind, LOCAL, Object, Scope, State,
     journal::{History, Moment},
     storage::Storage,
 };
+use jiff::Timestamp;
 
-/// Why a question has no answer.
-#[derive(Debug, thiserror::Error)]
-pub enum QueryError {
-    /// The journal cannot be read.
-    #[error(transparent)]
-    Journal(#[from] Error),
-    /// It asks about a time that retention has removed, or that came before the first start.
-    #[error("the journal does not go back to {asked}; it begins at {oldest}")]
-    TooEarly {
-        /// The moment that was asked for.
-        asked: Moment,
-        /// The earliest that can be.
-        oldest: Moment,
-    },
-    /// It asks about a kind that was not watched.
-    #[error("the journal has no kind {spelling:?}; it has {known}")]
-    UnknownKind {
-        /// What was asked for.
-        spelling: String,
-        /// The kinds that were watched.
-        known: String,
-    },
-    /// Several objects have the name.
-    #[error("{target} could be {candidates}; choose one with -n")]
-    Ambiguous {
-        /// What was asked for.
-        target: Target,
-        /// The objects.
-        candidates: String,
-    },
-}
+use super::{Filter, QueryError, Target, spells};
 
 /// The objects of one kind at one moment.
-pub struct Found {
+pub(crate) struct Found {
     /// Their kind.
-    pub kind: Kind,
+    pub(crate) kind: Kind,
     /// The objects.
-    pub objects: BTreeMap<Key, Arc<Object>>,
+    pub(crate) objects: BTreeMap<Key, Arc<Object>>,
     /// Why these may not be what the cluster held.
-    pub doubt: Option<&'static str>,
+    pub(crate) doubt: Option<&'static str>,
     scopes: BTreeSet<Arc<Scope>>,
     /// The time of the last record before the moment.
     as_of: Timestamp,
@@ -63,7 +31,7 @@ pub struct Found {
 /// which is the local one by default.
 ///
 /// Of replicas with the same scopes, the one that was recording last counts. Those with other scopes add to it.
-pub fn objects_at(
+pub(crate) fn objects_at(
     journals: &[Arc<dyn Storage>],
     target: &Target,
     filter: &Filter,
@@ -131,21 +99,6 @@ fn objects_in(
     let doubt = doubts.into_iter().find(|(applies, _)| *applies).map(|(_, doubt)| doubt);
     let scopes = caches.iter().map(|cache| cache.scope().clone()).collect();
     Ok(Found { kind, objects, doubt, scopes, as_of: history.state().time() })
-}
-
-impl QueryError {
-    pub(super) fn unknown_kind<'a>(target: &Target, known: impl Iterator<Item = &'a Kind>) -> Self {
-        let known: BTreeSet<_> = known.map(Kind::plural).collect();
-        let known = if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
-        Self::UnknownKind { spelling: target.kind.clone(), known }
-    }
-
-    pub(super) fn ambiguous<'a>(target: &Target, keys: impl Iterator<Item = &'a Key>) -> Self {
-        Self::Ambiguous {
-            target: target.clone(),
-            candidates: keys.take(10).map(Key::to_string).collect::<Vec<_>>().join(" or "),
-        }
-    }
 }
 
 /// The caches of one kind, the fullest first. Those left from an earlier start count only if there are no others.

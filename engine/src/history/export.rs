@@ -6,31 +6,32 @@ use std::{
     sync::Arc,
 };
 
-use super::Filter;
-use crate::{
+use decklog_store::{
     Cache, Entry, Error, Kept, Key, Kind, Position, Query, Record, RunId, Select, State, Step, Trigger,
     journal::{Focus, History, Item, Moment, Segment, write_checkpoint},
     storage::{ArchiveWriter, Storage},
 };
 
+use super::Filter;
+
 const BATCH_ENTRIES: usize = 4096;
 
 /// What an export holds.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize)]
-pub struct Exported {
+pub(crate) struct Exported {
     /// How many records.
-    pub records: u64,
+    pub(crate) records: u64,
     /// How many runs.
-    pub runs: u64,
+    pub(crate) runs: u64,
     /// How many places in the source could not be read.
-    pub damaged: u64,
+    pub(crate) damaged: u64,
 }
 
 /// Exports what a filter asks for. Positions, and so the ids of runs, stay as they are.
 ///
 /// A time range keeps everything in it. Any other filter keeps the objects that it covers, the runs that were for them
 /// or wrote to them, and what those runs read.
-pub fn export(
+pub(crate) fn export(
     journals: &[Arc<dyn Storage>],
     filter: &Filter,
     output: Box<dyn Write + Send>,
