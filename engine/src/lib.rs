@@ -11,7 +11,6 @@ mod difference;
 mod engine;
 mod error;
 mod history;
-mod json;
 mod kubeconfig;
 mod object;
 mod operations;
@@ -23,10 +22,11 @@ mod services;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod styles;
+mod write;
 
 pub use action::Action;
 pub use app::App;
-pub use context::{Access, Caches, Context, EffectError, EventType, Listed, Locate};
+pub use context::{Access, Caches, Context, EffectError, Listed, Locate};
 pub use controller::{Controller, Predicate, Watch};
 pub use decklog_actors::{
     CacheStatus, ClusterStatus, Clusters, Connect, ControllerStatus, JournalStatus, LeaderElection, LeaseStatus,
@@ -48,4 +48,5 @@ pub use styles::{
     ChildAction, ChildChange, Children, ClusterSecrets, Conditions, Ensured, EventHandler, Factory, GeneratingHandler,
     Handle, StatusHandler, StatusMut, StatusType,
 };
+pub use write::EventType;
 pub use {futures, jiff, k8s_openapi, kube, schemars, serde, serde_json, tokio, tracing};

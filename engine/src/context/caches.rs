@@ -16,7 +16,7 @@ use crate::{Error, Object, Result, decode::Decoder, object::Typing};
 /// A read shows every write that this engine has had an answer to, however far the watch lags.
 #[derive(Clone)]
 pub struct Caches {
-    pub(super) declared: Arc<Declared>,
+    pub(crate) declared: Arc<Declared>,
     sight: Sight,
     /// Gives the cluster, and the namespace of a bare name.
     pub(super) home: Key,
@@ -175,7 +175,7 @@ impl Caches {
     }
 
     /// The declared kind that `K` stands for. A dynamic object may say that itself, as `(apiVersion, kind)`.
-    pub(super) fn kind<K: Object>(&self, own_type: Option<(&str, &str)>, remedy: &str) -> Result<&Kind> {
+    pub(crate) fn kind<K: Object>(&self, own_type: Option<(&str, &str)>, remedy: &str) -> Result<&Kind> {
         let typed = K::DynamicType::STATIC;
         let typed = typed.as_ref().map(|typed| (K::api_version(typed), K::kind(typed)));
         let dynamic = self.dynamic.as_ref().map(|kind| (kind.api_version(), kind.name()));
@@ -198,7 +198,7 @@ impl Caches {
         watched.map(|source| &source.scope.kind).filter(|kind| self.declared.owns(kind)).collect()
     }
 
-    pub(super) fn undeclared(&self, kind: &str, remedy: &str) -> Error {
+    pub(crate) fn undeclared(&self, kind: &str, remedy: &str) -> Error {
         format!(
             "{} has not declared this use of {kind}; add `.{remedy}::<{kind}>()` to the controller",
             self.declared.name

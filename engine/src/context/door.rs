@@ -36,7 +36,7 @@ impl Door {
         }
     }
 
-    pub(super) fn event(&self, object: u64, fingerprint: u64) -> Option<Series> {
+    pub(crate) fn event(&self, object: u64, fingerprint: u64) -> Option<Series> {
         match self {
             Self::Live(recorder) => recorder.event(object, fingerprint),
             Self::Replay(tape) => tape.event(fingerprint),
@@ -72,7 +72,7 @@ impl Door {
         }
     }
 
-    pub(super) async fn request(&self, request: Request) -> Answer {
+    pub(crate) async fn request(&self, request: Request) -> Answer {
         match self {
             Self::Live(recorder) => recorder.request(request).await,
             Self::Replay(tape) => tape.call(&Call::Request(request)).await,

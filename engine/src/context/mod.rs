@@ -4,9 +4,7 @@ mod caches;
 mod declared;
 mod door;
 mod effect;
-mod event;
 mod locate;
-mod requests;
 mod tape;
 
 use std::{ops::Deref, sync::Arc, time::Duration};
@@ -17,7 +15,6 @@ pub use declared::Access;
 pub(crate) use declared::{Declared, NamedIndex, OWNER_LABEL, Shared};
 pub(crate) use door::Door;
 pub use effect::EffectError;
-pub use event::EventType;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 pub use locate::Locate;
@@ -33,7 +30,7 @@ use crate::{Object, Result};
 #[derive(Clone)]
 pub struct Context {
     caches: Caches,
-    door: Door,
+    pub(crate) door: Door,
     /// The object that the run is for.
     object: Option<Arc<Stored>>,
     is_dry_run: bool,

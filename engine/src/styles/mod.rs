@@ -7,12 +7,8 @@ mod ensure;
 mod events;
 mod generating;
 mod handle;
-
-mod set_status;
 mod status;
-mod untyped;
 
-use crate::json;
 pub(crate) use children::finalizer as children_finalizer;
 pub use children::{ChildAction, ChildChange, Children};
 pub use clusters::ClusterSecrets;

@@ -13,8 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::json;
-use crate::{Action, Context, Controller, Error, Object, Result, decode::from_json};
+use crate::{Action, Context, Controller, Error, Object, Result, decode::from_json, write::json};
 
 /// A type that stands for a status. An object that has none yet starts from the default.
 pub trait StatusType: Default + Serialize + DeserializeOwned + Send + Sync + 'static {}

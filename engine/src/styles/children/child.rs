@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Context, EventType, Result,
-    styles::{
+    write::{
         json,
         untyped::{ATTEMPTS, Target, can_refer, is_invalid, is_terminating},
     },

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Action, Availability, Context, EventType, Result,
     controller::Handler,
-    styles::untyped::{ATTEMPTS, Target, is_terminating},
+    write::untyped::{ATTEMPTS, Target, is_terminating},
 };
 
 /// A child with this label set to `false` is never pruned.

@@ -7,7 +7,7 @@ use decklog_store::{Key, Kind, Secrecy};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Context, Result, styles::untyped::is_terminating};
+use crate::{Context, Result, write::untyped::is_terminating};
 
 /// The objects of one kind in one namespace of one cluster.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Context, Locate, Object, Result,
-    styles::untyped::{Target, can_refer},
+    write::untyped::{Target, can_refer},
 };
 
 type Name<'a> = dyn Fn(&Key) -> Key + Send + Sync + 'a;

@@ -6,11 +6,14 @@ use decklog_store::Verb;
 pub use factory::Factory;
 use serde_json::Value;
 
-use super::{
-    json,
-    untyped::{ATTEMPTS, Target, is_invalid},
+use crate::{
+    Context, Object, Result,
+    decode::from_json,
+    write::{
+        json,
+        untyped::{ATTEMPTS, Target, is_invalid},
+    },
 };
-use crate::{Context, Object, Result, decode::from_json};
 
 /// What [`Context::ensure`] did, with the object as it then was.
 #[derive(Clone, Debug, PartialEq)]

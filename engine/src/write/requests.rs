@@ -5,8 +5,8 @@ use kube::api::{DeleteParams, ObjectList, Patch};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Context, Locate};
-use crate::{Access, Error, Object, Result, decode::from_json, json::without_nulls};
+use super::json::without_nulls;
+use crate::{Access, Context, Error, Locate, Object, Result, decode::from_json};
 
 const PAGE_SIZE: u32 = 250;
 
@@ -84,14 +84,14 @@ impl Context {
     /// Deletes whatever object has a name, with the given options. It is no error if there is none.
     pub async fn delete_with<K: Object>(&self, name: impl Locate, options: &DeleteParams) -> Result<()> {
         let kind = self.writable::<K>(None)?;
-        let context = Self { is_dry_run: self.is_dry_run || options.dry_run, ..self.clone() };
+        let context = if options.dry_run { self.dry_run() } else { self.clone() };
         context.delete_key(kind, self.key_in(kind, &name), &serde_json::to_value(options)?).await
     }
 
     pub(crate) async fn delete_key(&self, kind: &Kind, key: Key, options: &Value) -> Result<()> {
         let mut options = options.clone();
         // The server ignores a DELETE's parameters when it has a body.
-        if self.is_dry_run {
+        if self.is_dry_run() {
             options["dryRun"] = json!(["All"]);
         }
         let request = Request { body: without_nulls(options).to_string(), ..self.request(Verb::Delete, kind, key)? };
@@ -162,7 +162,7 @@ impl Context {
             return Err(format!("cannot {verb} {kind} {} in the namespace {namespace:?}", key.name()).into());
         }
         let mut request = Request::new(verb, kind.clone(), key);
-        if self.is_dry_run && request.is_write() {
+        if self.is_dry_run() && request.is_write() {
             request = request.with("dryRun", "All");
         }
         Ok(match verb {
@@ -192,7 +192,7 @@ impl Context {
     }
 
     /// As the API server would: the prefix cut to fit 63 characters, then five that cannot spell a word.
-    pub(super) fn generate_name(&self, prefix: &str) -> String {
+    fn generate_name(&self, prefix: &str) -> String {
         const ALPHABET: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
         let digits = std::iter::successors(Some(self.random()), |number| Some(number / 27));
         prefix

@@ -6,8 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::Context;
-use crate::{Object, Result};
+use crate::{Context, Object, Result};
 
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;

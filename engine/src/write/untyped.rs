@@ -9,36 +9,36 @@ use super::json;
 use crate::{Context, Result};
 
 /// How often a write is tried against a fresh read before the run fails with the conflict.
-pub(super) const ATTEMPTS: usize = 4;
+pub(crate) const ATTEMPTS: usize = 4;
 
 /// One object, whether or not it exists.
-pub(super) struct Target {
-    pub(super) cx: Context,
-    pub(super) kind: Kind,
-    pub(super) key: Key,
+pub(crate) struct Target {
+    pub(crate) cx: Context,
+    pub(crate) kind: Kind,
+    pub(crate) key: Key,
 }
 
 impl Target {
-    pub(super) fn new(cx: &Context, kind: &Kind, key: Key) -> Self {
+    pub(crate) fn new(cx: &Context, kind: &Kind, key: Key) -> Self {
         Self { cx: cx.cluster(key.cluster()).dynamic(kind), kind: kind.clone(), key }
     }
 
     /// An object as a write would give it: with its type, and without what the server adds.
-    pub(super) fn encode(&self, object: &impl Serialize) -> Result<Value> {
+    pub(crate) fn encode(&self, object: &impl Serialize) -> Result<Value> {
         let mut object = json::without_nulls(json::unstored(serde_json::to_value(object)?));
         (object["apiVersion"], object["kind"]) = (self.kind.api_version().into(), self.kind.name().into());
         Ok(object)
     }
 
-    pub(super) fn cached(&self) -> Result<Option<Value>> {
+    pub(crate) fn cached(&self) -> Result<Option<Value>> {
         Ok(self.cx.get::<DynamicObject>(&self.key)?.map(serde_json::to_value).transpose()?)
     }
 
-    pub(super) async fn fetch(&self) -> Result<Option<Value>> {
+    pub(crate) async fn fetch(&self) -> Result<Option<Value>> {
         Ok(self.cx.fetch::<DynamicObject>(&self.key).await?.map(serde_json::to_value).transpose()?)
     }
 
-    pub(super) async fn write(&self, verb: Verb, body: &Value) -> Result<Value> {
+    pub(crate) async fn write(&self, verb: Verb, body: &Value) -> Result<Value> {
         self.send(&self.cx, verb, None, body).await
     }
 
@@ -46,7 +46,7 @@ impl Target {
     /// stale. Gives the object as it then is, unless it is gone.
     ///
     /// The version is what spares a successor: the status of a custom resource ignores a UID in a patch.
-    pub(super) async fn amend(
+    pub(crate) async fn amend(
         &self,
         mut latest: Value,
         subresource: Option<&str>,
@@ -79,12 +79,12 @@ impl Target {
     }
 
     /// What the server would store.
-    pub(super) async fn preview(&self, verb: Verb, body: &Value) -> Result<Value> {
+    pub(crate) async fn preview(&self, verb: Verb, body: &Value) -> Result<Value> {
         self.send(&self.cx.dry_run(), verb, None, body).await
     }
 
     /// Deletes the object only if it is still as it was read. It is no error if it is gone.
-    pub(super) async fn delete(&self, live: &Value) -> Result<()> {
+    pub(crate) async fn delete(&self, live: &Value) -> Result<()> {
         let Value::Object(metadata) = &live["metadata"] else { return Err("an object has no metadata".into()) };
         let preconditions = json!({"uid": metadata.get("uid"), "resourceVersion": metadata.get("resourceVersion")});
         let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
@@ -92,7 +92,7 @@ impl Target {
     }
 
     /// Whether a valid object could take the place of the one that is there.
-    pub(super) async fn check_creatable(&self, body: &Value) -> Result<()> {
+    pub(crate) async fn check_creatable(&self, body: &Value) -> Result<()> {
         // The server finds that the name is taken only once the object has passed every other check.
         self.preview(Verb::Create, body).await.map(drop).or_else(|error| error.is_conflict().then_some(()).ok_or(error))
     }
@@ -100,7 +100,7 @@ impl Target {
     /// Whether `test` fails for two states of the object.
     ///
     /// A replay cannot compare withheld values. It knows that they differed if the run went on to write the object.
-    pub(super) fn differs(&self, a: &Value, b: &Value, test: impl Fn(&Value, &Value) -> bool) -> bool {
+    pub(crate) fn differs(&self, a: &Value, b: &Value, test: impl Fn(&Value, &Value) -> bool) -> bool {
         match self.kind.is_sensitive().then(|| self.cx.replays_write_to(&self.kind, &self.key)).flatten() {
             Some(has_written) => has_written || !test(&self.withheld(a), &self.withheld(b)),
             None => !test(a, b),
@@ -108,7 +108,7 @@ impl Target {
     }
 
     /// A state of the object as it may be shown.
-    pub(super) fn withheld(&self, object: &Value) -> Value {
+    pub(crate) fn withheld(&self, object: &Value) -> Value {
         if !self.kind.is_sensitive() {
             return object.clone();
         }
@@ -124,7 +124,7 @@ impl Target {
 
 impl Context {
     /// [Amends](Target::amend) the run's object.
-    pub(super) async fn amend_own(
+    pub(crate) async fn amend_own(
         &self,
         subresource: Option<&str>,
         patch_for: impl Fn(&Value) -> Result<Option<Value>>,
@@ -134,22 +134,22 @@ impl Context {
         Target::new(self, kind, own.key().clone()).amend(latest, subresource, patch_for).await
     }
 
-    pub(super) fn owner(&self) -> Result<(&Kind, &Stored)> {
+    pub(crate) fn owner(&self) -> Result<(&Kind, &Stored)> {
         self.own().ok_or_else(|| "this needs the context of a run that has an object".into())
     }
 }
 
 /// Whether an object's deletion has begun.
-pub(super) fn is_terminating(object: &Value) -> bool {
+pub(crate) fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
 /// Whether the server refused an object as invalid.
-pub(super) fn is_invalid(error: &crate::Error) -> bool {
+pub(crate) fn is_invalid(error: &crate::Error) -> bool {
     error.status().is_some_and(|status| status.code == 422)
 }
 
 /// Whether an owner reference from an object of this key can reach the owner.
-pub(super) fn can_refer(key: &Key, owner: &Key) -> bool {
+pub(crate) fn can_refer(key: &Key, owner: &Key) -> bool {
     key.cluster() == owner.cluster() && (owner.namespace().is_empty() || owner.namespace() == key.namespace())
 }

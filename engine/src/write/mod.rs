@@ -1,0 +1,9 @@
+//! The calls of a [`Context`](crate::Context) that go to the API server, and what the styles build theirs from.
+
+mod event;
+pub(crate) mod json;
+mod requests;
+mod set_status;
+pub(crate) mod untyped;
+
+pub use event::EventType;
