@@ -8,24 +8,21 @@ mod context;
 mod controller;
 mod decode;
 mod difference;
-mod engine;
 mod error;
 mod history;
 mod kubeconfig;
 mod object;
 mod operations;
-mod options;
 pub mod prelude;
 pub mod replay;
 mod sensitive;
-mod services;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod styles;
 mod write;
 
 pub use action::Action;
-pub use app::App;
+pub use app::{App, Engine, Options};
 pub use context::{Access, Caches, Context, EffectError, Listed, Locate};
 pub use controller::{Controller, Predicate, Watch};
 pub use decklog_actors::{
@@ -38,11 +35,9 @@ pub use decklog_macros::{data, resource};
 pub use decklog_store::{
     Availability, Key, Kind, LOCAL, SealingKey, ShortKey, cache::Numbers, diff::FieldChange, journal::Retention,
 };
-pub use engine::Engine;
 pub use error::{Error, Result};
 pub use object::{Object, kind_of};
 pub use operations::Endpoints;
-pub use options::Options;
 pub use sensitive::Sensitive;
 pub use styles::{
     ChildAction, ChildChange, Children, ClusterSecrets, Conditions, Ensured, EventHandler, Factory, GeneratingHandler,

@@ -12,7 +12,8 @@ use decklog_store::{
 };
 use parking_lot::Mutex;
 
-use crate::{decode::Decoder, services::Services};
+use super::Services;
+use crate::decode::Decoder;
 
 /// The label by which a child names its owner's UID.
 pub(crate) const OWNER_LABEL: &str = "decklog.dev/owner-uid";

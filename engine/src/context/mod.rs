@@ -5,6 +5,7 @@ mod declared;
 mod door;
 mod effect;
 mod locate;
+mod services;
 mod tape;
 
 use std::{ops::Deref, sync::Arc, time::Duration};
@@ -18,7 +19,7 @@ pub use effect::EffectError;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 pub use locate::Locate;
-
+pub(crate) use services::Services;
 pub(crate) use tape::{Tape, Traced};
 
 use crate::{Object, Result};

@@ -5,7 +5,7 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 use kube::api::Patch;
 use serde::Serialize;
 
-use crate::{Context, Engine, Listed, Locate, Object, Result};
+use crate::{Context, Listed, Locate, Object, Result};
 
 /// A [`Context`] for one kind. Each method is the context's of the same name, and needs the same declarations.
 #[must_use]
@@ -20,13 +20,6 @@ impl Context {
     /// The handle for a kind. For `DynamicObject`, say which kind with [`dynamic`](Self::dynamic) first.
     pub fn handle<K: Object>(&self) -> Handle<K> {
         Handle { cx: self.clone(), namespace: None, kind: PhantomData }
-    }
-}
-
-impl Engine {
-    /// The host service's handle for a kind that the app or one of its present controllers declares.
-    pub fn handle<K: Object>(&self) -> Handle<K> {
-        self.context().handle()
     }
 }
 

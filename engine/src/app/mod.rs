@@ -1,19 +1,25 @@
+//! An app, the options that it is started with, and the engine that then runs it.
+
+mod engine;
+mod options;
+
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use decklog_actors::{Connect, Setup, StartError};
 use decklog_store::{Kind, Name, SealingKey, Secrecy, Start, withhold};
+pub use engine::Engine;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+pub use options::Options;
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::{
-    ClusterSecrets, Controller, Engine, Object, Options, Result, Watch,
-    context::{Declared, Shared},
+    ClusterSecrets, Controller, Object, Result, Watch,
+    context::{Declared, Services, Shared},
     controller::{Draft, Plan, WatchDraft},
     decode::{Decoder, Mode},
     kubeconfig,
-    services::Services,
     styles::children_finalizer,
 };
 

@@ -5,7 +5,7 @@ use decklog_store::Key;
 use parking_lot::RwLock;
 
 use crate::{
-    Context, Controller, Endpoints, Object,
+    Context, Controller, Endpoints, Handle, Object,
     context::{Declared, Door, Shared},
     styles::children_finalizer,
 };
@@ -64,6 +64,11 @@ impl Engine {
     pub fn context(&self) -> Context {
         let door = Door::Live(Arc::new(self.running.recorder()));
         Context::new(self.declarations.read().together.clone(), door, Key::new("default", ""), None)
+    }
+
+    /// The host service's handle for a kind that the app or one of its present controllers declares.
+    pub fn handle<K: Object>(&self) -> Handle<K> {
+        self.context().handle()
     }
 
     /// Starts another controller, which shares the watches that are already open.
