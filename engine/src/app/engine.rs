@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 
 use crate::{
     Context, Controller, Endpoints, Handle, Object,
-    context::{Declared, Door, Shared},
+    context::{Declared, RunBackend, Shared},
     styles::children_finalizer,
 };
 
@@ -62,8 +62,8 @@ impl Engine {
     /// A bare name refers to the namespace `default`. Writes and effects are journaled, but belong to no run. A
     /// standby refuses them.
     pub fn context(&self) -> Context {
-        let door = Door::Live(Arc::new(self.running.recorder()));
-        Context::new(self.declarations.read().together.clone(), door, Key::new("default", ""), None)
+        let backend = RunBackend::Live(Arc::new(self.running.recorder()));
+        Context::new(self.declarations.read().together.clone(), backend, Key::new("default", ""), None)
     }
 
     /// The host service's handle for a kind that the app or one of its present controllers declares.

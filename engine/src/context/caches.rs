@@ -8,7 +8,7 @@ use decklog_store::{
     cache::Numbers,
 };
 
-use super::{Declared, Door, Locate};
+use super::{Declared, Locate, RunBackend};
 use crate::{Error, Object, Result, decode::Decoder, object::Typing};
 
 /// Reads the caches that a controller declared. A [`Context`](super::Context) has all of these methods.
@@ -26,7 +26,7 @@ pub struct Caches {
 
 #[derive(Clone)]
 enum Sight {
-    Through(Door),
+    Through(RunBackend),
     AsOf(Box<State>),
 }
 
@@ -45,8 +45,8 @@ pub struct Listed<K> {
 }
 
 impl Caches {
-    pub(super) fn through(declared: Arc<Declared>, door: Door, home: Key) -> Self {
-        Self { declared, sight: Sight::Through(door), home, dynamic: None }
+    pub(super) fn through(declared: Arc<Declared>, backend: RunBackend, home: Key) -> Self {
+        Self { declared, sight: Sight::Through(backend), home, dynamic: None }
     }
 
     pub(crate) fn as_of(declared: Arc<Declared>, state: State, home: Key) -> Self {
@@ -85,7 +85,7 @@ impl Caches {
         let (kind, cluster) = (self.cached_kind::<K>()?, self.home.cluster());
         let sources = self.covering::<K>(kind, cluster, None)?;
         Ok(match &self.sight {
-            Sight::Through(door) => door.availability(kind, cluster, &sources),
+            Sight::Through(backend) => backend.availability(kind, cluster, &sources),
             Sight::AsOf(state) if confirmed(state, cluster, &sources).is_some() => Availability::Ready,
             Sight::AsOf(_) => Availability::Syncing,
         })
@@ -133,7 +133,7 @@ impl Caches {
         self.check_kept(&state, kind, None)?;
         let found = merged(caches.iter().flat_map(|cache| index.find(&state, cache, value)).collect(), &caches);
         match &self.sight {
-            Sight::Through(Door::Live(recorder)) => {
+            Sight::Through(RunBackend::Live(recorder)) => {
                 recorder.found(|| found.iter().map(|object| object.key().clone()).collect())
             }
             _ => self.note_index(kind),
@@ -215,19 +215,19 @@ impl Caches {
     pub(super) fn note(&self, kind: &Kind, object: &Stored) {
         self.decoder().unseal(object);
         match &self.sight {
-            Sight::Through(Door::Replay(tape)) if object.has_placeholders() => tape.note_placeholders(),
-            Sight::Through(door) if kind.is_sensitive() => door.saw_sensitive(kind, &object.json()),
+            Sight::Through(RunBackend::Replay(recorded)) if object.has_placeholders() => recorded.note_placeholders(),
+            Sight::Through(backend) if kind.is_sensitive() => backend.saw_sensitive(kind, &object.json()),
             _ => {}
         }
     }
 
     /// Tells a replay that an index has filed objects by their placeholders.
     fn note_index(&self, kind: &Kind) {
-        if let Sight::Through(Door::Replay(tape)) = &self.sight
+        if let Sight::Through(RunBackend::Replay(recorded)) = &self.sight
             && kind.is_sensitive()
             && !self.decoder().has_key()
         {
-            tape.note_placeholders();
+            recorded.note_placeholders();
         }
     }
 
@@ -250,10 +250,10 @@ impl Caches {
         namespace: Option<&str>,
     ) -> Result<Vec<&'a Cache>> {
         let sources = self.covering::<K>(kind, cluster, namespace)?;
-        if let Sight::Through(door) = &self.sight
+        if let Sight::Through(backend) = &self.sight
             && cluster != LOCAL
         {
-            match door.availability(kind, cluster, &sources) {
+            match backend.availability(kind, cluster, &sources) {
                 Availability::Ready => {}
                 other => return Err(format!("cannot read {}: {other}", place(kind, cluster, namespace)).into()),
             }
@@ -293,8 +293,8 @@ impl Caches {
 
     /// Tells a replay that the run has asked for something that the journal lacks.
     fn unknown(&self, error: Error) -> Error {
-        if let Sight::Through(Door::Replay(tape)) = &self.sight {
-            tape.note_unknown_cache();
+        if let Sight::Through(RunBackend::Replay(recorded)) = &self.sight {
+            recorded.note_unknown_cache();
         }
         error
     }
@@ -305,7 +305,7 @@ impl Caches {
 
     fn state(&self, query: impl FnOnce() -> Query) -> State {
         match &self.sight {
-            Sight::Through(door) => door.read(query),
+            Sight::Through(backend) => backend.read(query),
             Sight::AsOf(state) => (**state).clone(),
         }
     }

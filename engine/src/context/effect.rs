@@ -76,7 +76,7 @@ impl Context {
                 None => perform.await,
             }
         };
-        match self.door.effect(&recorded, perform).await {
+        match self.backend.effect(&recorded, perform).await {
             Answer::Returned(json) => decode(&json).map_err(unknown),
             Answer::Failed(json) => Err(decode(&json).map_or_else(unknown, EffectError::Failed)),
             Answer::Lost(problem) => Err(unknown(problem)),

@@ -1,26 +1,26 @@
-//! A handler's only door to the world.
+//! A handler's only way to the world.
 
+mod backend;
 mod caches;
 mod declared;
-mod door;
 mod effect;
 mod locate;
+mod recorded_run;
 mod services;
-mod tape;
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
+pub(crate) use backend::RunBackend;
 pub use caches::{Caches, Listed};
 use decklog_store::{Key, Kind, Object as Stored};
 pub use declared::Access;
 pub(crate) use declared::{Declared, NamedIndex, OWNER_LABEL, Shared};
-pub(crate) use door::Door;
 pub use effect::EffectError;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 pub use locate::Locate;
+pub(crate) use recorded_run::{RecordedRun, Traced};
 pub(crate) use services::Services;
-pub(crate) use tape::{Tape, Traced};
 
 use crate::{Object, Result};
 
@@ -31,15 +31,15 @@ use crate::{Object, Result};
 #[derive(Clone)]
 pub struct Context {
     caches: Caches,
-    pub(crate) door: Door,
+    pub(crate) backend: RunBackend,
     /// The object that the run is for.
     object: Option<Arc<Stored>>,
     is_dry_run: bool,
 }
 
 impl Context {
-    pub(crate) fn new(declared: Arc<Declared>, door: Door, key: Key, object: Option<Arc<Stored>>) -> Self {
-        Self { caches: Caches::through(declared, door.clone(), key), door, object, is_dry_run: false }
+    pub(crate) fn new(declared: Arc<Declared>, backend: RunBackend, key: Key, object: Option<Arc<Stored>>) -> Self {
+        Self { caches: Caches::through(declared, backend.clone(), key), backend, object, is_dry_run: false }
     }
 
     /// The key that the run is for, in the context's cluster.
@@ -78,19 +78,19 @@ impl Context {
 
     /// The time.
     pub fn now(&self) -> Timestamp {
-        self.door.now()
+        self.backend.now()
     }
 
     /// A random number. The journal has it, so make passwords in an effect that returns them as
     /// [`Sensitive`](crate::Sensitive).
     pub fn random(&self) -> u64 {
-        self.door.random()
+        self.backend.random()
     }
 
     /// Waits, and keeps one of the controller's concurrent runs meanwhile. Prefer
     /// [`Action::requeue_after`](crate::Action::requeue_after).
     pub async fn sleep(&self, duration: Duration) {
-        self.door.sleep(duration).await;
+        self.backend.sleep(duration).await;
     }
 
     /// Triggers a run of a controller, this one or another, for one of its objects.
@@ -100,7 +100,7 @@ impl Context {
 
     /// The same after a delay, which survives a restart. Of several delays for one key, the earliest counts.
     pub fn enqueue_after(&self, controller: &str, name: impl Locate, delay: Duration) -> Result<()> {
-        let is_known = self.door.enqueue(controller.into(), name.locate(self.key()), delay);
+        let is_known = self.backend.enqueue(controller.into(), name.locate(self.key()), delay);
         is_known
             .then_some(())
             .ok_or_else(|| format!("cannot enqueue for {controller:?}: no controller has that name").into())
@@ -146,7 +146,7 @@ impl Context {
 
     /// In a replay, whether the recorded run has a write or a dry run still to come for this object.
     pub(crate) fn replays_write_to(&self, kind: &Kind, key: &Key) -> Option<bool> {
-        if let Door::Replay(tape) = &self.door { Some(tape.has_write_to(kind, key)) } else { None }
+        if let RunBackend::Replay(recorded) = &self.backend { Some(recorded.has_write_to(kind, key)) } else { None }
     }
 
     /// The kind with what the app withholds of it.

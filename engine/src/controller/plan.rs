@@ -10,7 +10,7 @@ use super::{Lifecycle, WatchDraft, predicate::Filter};
 use crate::{
     Access, Action, Context, Error, Object, Result,
     action::outcome,
-    context::{Declared, Door, Shared},
+    context::{Declared, RunBackend, Shared},
 };
 
 /// The one form of handler. Each style is an adapter to it.
@@ -154,15 +154,15 @@ impl Draft {
 }
 
 impl Plan {
-    /// Calls the handler. Live and in replay, the only difference is the door.
-    pub(crate) fn run(&self, input: Input, door: Door) -> BoxFuture<'static, Outcome> {
+    /// Calls the handler. Live and in replay, the only difference is the backend.
+    pub(crate) fn run(&self, input: Input, backend: RunBackend) -> BoxFuture<'static, Outcome> {
         let delivered = input.delivery.iter().flat_map(Delivery::objects).flatten();
         input.object.iter().chain(delivered).for_each(|object| self.declared.shared.decoder.unseal(object));
-        let context = Context::new(self.declared.clone(), door, input.key.clone(), input.object.clone());
+        let context = Context::new(self.declared.clone(), backend, input.key.clone(), input.object.clone());
         (self.handler)(input, context).map(outcome).boxed()
     }
 
     pub(crate) fn live(self: Arc<Self>) -> (ControllerSpec, Arc<decklog_actors::Handler>) {
-        (self.spec.clone(), Arc::new(move |input, recorder| self.run(input, Door::Live(recorder))))
+        (self.spec.clone(), Arc::new(move |input, recorder| self.run(input, RunBackend::Live(recorder))))
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::{Difference, RunReport, Verdict, trace::Trace};
 use crate::{
     app::Assembly,
-    context::{Door, Tape},
+    context::{RecordedRun, RunBackend},
     sensitive::take_exposure,
 };
 
@@ -46,21 +46,22 @@ pub(super) async fn replay(app: &Assembly, trace: Trace, ignored: &Arc<[String]>
     }
 
     let breaks_off = matches!(recorded, None | Some(Outcome::Interrupted));
-    let tape = Arc::new(Tape::new(id, state, steps, ignored.clone()));
+    let recorded_run = Arc::new(RecordedRun::new(id, state, steps, ignored.clone()));
     if matches!(&delivery, Some(Delivery::Generic(event)) if event.contains(SENSITIVE) && *event == withhold::sensitive_values(event))
     {
-        tape.note_placeholders();
+        recorded_run.note_placeholders();
     }
     let input = Input { key, object, delivery };
-    let handled = AssertUnwindSafe(async { plan.run(input, Door::Replay(tape.clone())).await }).catch_unwind();
+    let handled =
+        AssertUnwindSafe(async { plan.run(input, RunBackend::Replay(recorded_run.clone())).await }).catch_unwind();
     let outcome = tokio::select! {
         biased;
         handled = handled => handled.unwrap_or_else(|panic| Outcome::Panicked(panic_message(&*panic))),
-        () = tape.surprised(), if !breaks_off => Outcome::Interrupted,
-        () = stuck(&tape, plan.spec.timeout) => Outcome::TimedOut,
+        () = recorded_run.surprised(), if !breaks_off => Outcome::Interrupted,
+        () = stuck(&recorded_run, plan.spec.timeout) => Outcome::TimedOut,
     };
 
-    let (findings, difference) = tape.conclude(breaks_off);
+    let (findings, difference) = recorded_run.conclude(breaks_off);
     let outcome = outcome.map_message(|message| withhold::message(message, &findings.withheld)).shortened();
     let difference = match &outcome {
         Outcome::Panicked(message) if message.contains(NO_IO_DRIVER) => {
@@ -98,13 +99,13 @@ pub(super) async fn replay(app: &Assembly, trace: Trace, ignored: &Arc<[String]>
 }
 
 /// Resolves when the handler has been unable to go on for its whole timeout. The paused clock moves only then.
-async fn stuck(tape: &Tape, timeout: Duration) {
+async fn stuck(recorded_run: &RecordedRun, timeout: Duration) {
     const TICK: Duration = Duration::from_millis(1);
     let (began, mut wait) = (Instant::now(), TICK);
     while let Some(left) =
         timeout.min(Duration::from_secs(1 << 30)).checked_sub(began.elapsed()).filter(|left| !left.is_zero())
     {
         sleep(wait.min(left)).await;
-        wait = if tape.skip_unasked() { TICK } else { wait * 2 };
+        wait = if recorded_run.skip_unasked() { TICK } else { wait * 2 };
     }
 }

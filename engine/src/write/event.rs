@@ -63,7 +63,7 @@ impl Context {
                 "regarding": regarding,
             });
             let (object, fingerprint) = (hash(&json!([cluster, regarding])), hash(&json!([cluster, body])));
-            let Some(series) = self.door.event(object, fingerprint) else { return Ok(String::new()) };
+            let Some(series) = self.backend.event(object, fingerprint) else { return Ok(String::new()) };
             let subject = regarding.name.as_deref().unwrap_or_default().to_lowercase();
             let prefix: String = subject.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(50).collect();
             let name = format!("{}.{:016x}", prefix.trim_matches('-'), series.id).trim_start_matches('.').to_owned();

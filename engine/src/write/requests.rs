@@ -183,7 +183,7 @@ impl Context {
         if body.len() > MAX_VALUE_BYTES {
             return Err(format!("cannot {request}: its body is past the limit of {} MiB", MAX_VALUE_BYTES >> 20).into());
         }
-        match self.door.request(Request { body, ..request.clone() }).await {
+        match self.backend.request(Request { body, ..request.clone() }).await {
             Answer::Response(response) if response.is_success() => Ok(response.body),
             Answer::Response(response) => Err(Error::refused(&request, &response)),
             Answer::Lost(reason) => Err(format!("no answer to {request}: {reason}").into()),

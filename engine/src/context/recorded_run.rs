@@ -20,7 +20,8 @@ pub(crate) struct Traced {
     pub(crate) state: State,
 }
 
-pub(crate) struct Tape {
+/// The steps of one run, and how far its replay has come through them.
+pub(crate) struct RecordedRun {
     steps: Vec<Traced>,
     /// The fields that count as equal.
     ignored: Arc<[String]>,
@@ -37,7 +38,7 @@ struct Cursor {
     moment: State,
     /// Gives random numbers beyond the recorded ones.
     random: fastrand::Rng,
-    /// How many calls are waiting for an answer that is on the tape.
+    /// How many calls are waiting for an answer that is on record.
     waiting: usize,
     findings: Findings,
 }
@@ -52,7 +53,7 @@ pub(crate) struct Findings {
     pub(crate) withheld: Vec<(Option<Kind>, Vec<u8>)>,
 }
 
-impl Tape {
+impl RecordedRun {
     pub(crate) fn new(run: RunId, state: State, steps: Vec<Traced>, ignored: Arc<[String]>) -> Self {
         let cursor = Cursor {
             taken: vec![false; steps.len()],
@@ -195,7 +196,7 @@ impl Tape {
         }
     }
 
-    /// Finds a call on the tape by its content.
+    /// Finds a call in the record by its content.
     fn make(&self, call: &Call) -> Option<usize> {
         let (withheld, mut cursor) = (call.withheld(), self.cursor.lock());
         let is_same =
