@@ -3,7 +3,7 @@
 mod engine;
 mod options;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{any::Any, collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use decklog_actors::{Connect, Setup, StartError};
 use decklog_store::{Kind, Name, SealingKey, Secrecy, Start, withhold};
@@ -46,8 +46,9 @@ pub struct App {
     sensitive: Vec<Kind>,
     pub(crate) services: Services,
     crds: Vec<CustomResourceDefinition>,
-    #[cfg(feature = "sim")]
-    pub(crate) scenarios: Vec<crate::sim::Scenario>,
+    /// What other modules keep with the app. Each finds its own by their type.
+    #[allow(dead_code, reason = "only optional features attach anything")]
+    pub(crate) attachments: Vec<Box<dyn Any + Send + Sync>>,
 }
 
 /// An app with its scopes settled.
@@ -67,23 +68,21 @@ impl App {
     /// An app with no controllers yet. The journal keeps its name and `config`, less any
     /// [`Sensitive`](crate::Sensitive) values.
     pub fn new(name: &str, config: &impl Serialize) -> Self {
-        let (version, controllers, added, cluster_secrets, caches, sensitive, services, crds) = Default::default();
         Self {
             name: name.into(),
             deployed_as: name.into(),
-            version,
+            version: String::new(),
             config: serde_json::to_string(config),
-            controllers,
-            added,
-            cluster_secrets,
+            controllers: Vec::new(),
+            added: Vec::new(),
+            cluster_secrets: None,
             clusters: BTreeMap::new(),
             unmet: None,
-            caches,
-            sensitive,
-            services,
-            crds,
-            #[cfg(feature = "sim")]
-            scenarios: Vec::new(),
+            caches: Vec::new(),
+            sensitive: Vec::new(),
+            services: Services::default(),
+            crds: Vec::new(),
+            attachments: Vec::new(),
         }
     }
 
@@ -175,13 +174,6 @@ impl App {
     /// Names a custom resource that the app defines, for the `crds` command to print.
     pub fn crd<K: CustomResourceExt>(mut self) -> Self {
         self.crds.push(K::crd());
-        self
-    }
-
-    /// Adds a scenario for the `chaos` command. The `demo` command plays the one named `demo`, or else the first.
-    #[cfg(feature = "sim")]
-    pub fn scenario(mut self, scenario: crate::sim::Scenario) -> Self {
-        self.scenarios.push(scenario);
         self
     }
 

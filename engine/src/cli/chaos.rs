@@ -37,8 +37,8 @@ pub(super) struct ChaosFlags {
 impl ChaosFlags {
     pub(super) fn run(&self, app: &App) -> anyhow::Result<Conclusion> {
         let is_chosen = |scenario: &&Scenario| self.scenario.as_ref().is_none_or(|name| name == scenario.name());
-        let chosen: Vec<_> = scenarios(app)?.iter().filter(is_chosen).collect();
-        let names = app.scenarios.iter().map(Scenario::name).collect::<Vec<_>>().join(", ");
+        let chosen: Vec<_> = scenarios(app)?.into_iter().filter(is_chosen).collect();
+        let names = app.scenarios().into_iter().map(Scenario::name).collect::<Vec<_>>().join(", ");
         ensure!(!chosen.is_empty(), "no scenario has that name; there are {names}");
         let saves_each = self.seed.is_some() && self.state_dir.is_some();
         ensure!(!saves_each || chosen.len() == 1, "--state-dir takes one journal; choose a --scenario of {names}");
@@ -94,7 +94,8 @@ pub(super) fn optional_if_positional(arg: Arg) -> Arg {
     if arg.is_positional() { arg.required(false) } else { arg }
 }
 
-pub(super) fn scenarios(app: &App) -> anyhow::Result<&[Scenario]> {
-    ensure!(!app.scenarios.is_empty(), "the app {} has no scenario; add one with `App::scenario`", app.name());
-    Ok(&app.scenarios)
+pub(super) fn scenarios(app: &App) -> anyhow::Result<Vec<&Scenario>> {
+    let scenarios = app.scenarios();
+    ensure!(!scenarios.is_empty(), "the app {} has no scenario; add one with `App::scenario`", app.name());
+    Ok(scenarios)
 }

@@ -1,11 +1,15 @@
 //! Calls of outside systems.
 
-use std::fmt::{Debug, Display};
+use std::{
+    any::type_name,
+    fmt::{Debug, Display},
+    pin::pin,
+};
 
 use decklog_store::{Answer, Call, journal::MAX_VALUE_BYTES, withhold::SENSITIVE};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Context;
+use super::{Context, intercept::intercepted};
 
 /// Why an effect gave no output.
 #[derive(Debug, thiserror::Error)]
@@ -52,14 +56,13 @@ impl Context {
     {
         let unknown = |problem: String| EffectError::Unknown(format!("the effect {name} failed: {problem}"));
         let recorded = Call::Effect { name: name.into(), input: encode(&input).map_err(unknown)? };
+        let services = &self.declared.shared.services;
+        let interceptor = services.interceptor.as_deref();
         let perform = async {
-            #[cfg(feature = "sim")]
-            if let Some(answer) =
-                self.declared.shared.services.simulation.as_ref().and_then(|life| life.recorded_answer(&recorded))
-            {
+            if let Some(answer) = interceptor.and_then(|interceptor| interceptor.recorded_answer(&recorded)) {
                 return answer;
             }
-            let service = match self.declared.shared.services.get::<S>().await {
+            let service = match services.get::<S>().await {
                 Ok(service) => service,
                 Err(problem) => return Answer::Lost(problem),
             };
@@ -68,14 +71,9 @@ impl Context {
                 Err(error) => encode(&error).map_or_else(Answer::Lost, Answer::Failed),
             }
         };
-        #[cfg(feature = "sim")]
-        let perform = async {
-            let perform = std::pin::pin!(perform);
-            match &self.declared.shared.services.simulation {
-                Some(life) => life.effect(name, std::any::type_name::<E>(), perform).await,
-                None => perform.await,
-            }
-        };
+        // Each future that took the call by value would hold another copy of it.
+        let perform = pin!(perform);
+        let perform = intercepted(interceptor, name, type_name::<E>(), perform);
         match self.backend.effect(&recorded, perform).await {
             Answer::Returned(json) => decode(&json).map_err(unknown),
             Answer::Failed(json) => Err(decode(&json).map_or_else(unknown, EffectError::Failed)),

@@ -4,6 +4,7 @@ mod backend;
 mod caches;
 mod declared;
 mod effect;
+mod intercept;
 mod locate;
 mod recorded_run;
 mod services;
@@ -16,6 +17,8 @@ use decklog_store::{Key, Kind, Object as Stored};
 pub use declared::Access;
 pub(crate) use declared::{Declared, NamedIndex, OWNER_LABEL, Shared};
 pub use effect::EffectError;
+#[allow(unused_imports, reason = "only optional features intercept effects")]
+pub(crate) use intercept::{Interceptor, WayBack};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 pub use locate::Locate;

@@ -9,13 +9,13 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::OnceCell;
 
+use super::Interceptor;
 use crate::Result;
 
 #[derive(Default)]
 pub(crate) struct Services {
     lazy: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
-    #[cfg(feature = "sim")]
-    pub(crate) simulation: Option<crate::sim::Life>,
+    pub(crate) interceptor: Option<Box<dyn Interceptor>>,
 }
 
 struct Lazy<S> {
@@ -37,14 +37,14 @@ impl Services {
 
     /// Builds the service on first use. A build that fails is tried again on the next.
     pub(crate) async fn get<S: Send + Sync + 'static>(&self) -> Result<Arc<S>, String> {
-        #[cfg(feature = "sim")]
-        if let Some(model) = self.simulation.as_ref().and_then(|life| life.model()) {
-            return Ok(model);
-        }
         let name = type_name::<S>();
-        #[cfg(feature = "sim")]
-        if self.simulation.as_ref().is_some_and(|life| !life.builds_services()) {
-            return Err(format!("the journal has no answer to it, and the app's scenario has no model of {name}"));
+        if let Some(interceptor) = &self.interceptor {
+            if let Some(model) = interceptor.model(TypeId::of::<S>()).and_then(|model| model.downcast().ok()) {
+                return Ok(model);
+            }
+            if !interceptor.builds_services() {
+                return Err(format!("the journal has no answer to it, and the app's scenario has no model of {name}"));
+            }
         }
         let lazy = self.lazy.get(&TypeId::of::<S>()).and_then(|lazy| lazy.downcast_ref::<Lazy<S>>());
         let lazy = lazy.ok_or_else(|| format!("the app has no service of type {name}; add it with `App::service`"))?;

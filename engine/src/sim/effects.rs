@@ -1,11 +1,21 @@
 //! The way between the engine and outside systems, where effects meet their faults.
 
-use std::sync::{Arc, Weak};
+use std::{
+    any::{Any, TypeId},
+    ops::ControlFlow,
+    sync::{Arc, Weak},
+};
 
-use decklog_store::Answer;
+use decklog_store::{Answer, Call};
+use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 
-use super::{Actor, Fault, Life, injector::travel, world::World};
+use super::{
+    Actor, Fault, Life,
+    injector::{Fate, travel},
+    world::World,
+};
+use crate::context::{Interceptor, WayBack};
 
 const EFFECT_FAULTS: [Fault; 6] = [
     Fault::CrashBeforeEffect,
@@ -16,38 +26,40 @@ const EFFECT_FAULTS: [Fault; 6] = [
     Fault::Delay,
 ];
 
-impl Life {
-    pub(crate) fn model<M: Send + Sync + 'static>(&self) -> Option<Arc<M>> {
-        self.world.model()
+impl Interceptor for Life {
+    fn way_there<'a>(&'a self, name: &str, error_type: &'a str) -> BoxFuture<'a, ControlFlow<Answer, WayBack<'a>>> {
+        self.send_effect(format!("effect {name}"), error_type).boxed()
     }
 
-    pub(crate) fn builds_services(&self) -> bool {
-        self.world.scenario.builds_services
-    }
-
-    pub(crate) fn recorded_answer(&self, call: &decklog_store::Call) -> Option<Answer> {
+    fn recorded_answer(&self, call: &Call) -> Option<Answer> {
         self.world.scenario.recorded.next(call)
     }
 
-    /// Carries out an effect whose error has the type `error_type`.
-    pub(crate) async fn effect(&self, name: &str, error_type: &str, perform: impl Future<Output = Answer>) -> Answer {
+    fn model(&self, service: TypeId) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.world.models.lock().get(&service).cloned()
+    }
+
+    fn builds_services(&self) -> bool {
+        self.world.scenario.builds_services
+    }
+}
+
+impl Life {
+    async fn send_effect<'a>(&'a self, step: String, error_type: &'a str) -> ControlFlow<Answer, WayBack<'a>> {
         self.halt_if_over().await;
-        let step = format!("effect {name}");
         let fate = self.world.decide(&step, EFFECT_FAULTS);
-        let (there, back) = fate.legs();
-        let timeout = || match self.world.scenario.timeout_errors.get(error_type) {
-            Some(json) => Answer::Failed(json.clone()),
-            None => Answer::Lost("no answer came".into()),
-        };
+        let (there, _) = fate.legs();
         travel(there).await;
         match fate.fault {
             Some(Fault::CrashBeforeEffect) => return self.crash(&step, fate.duration()).await,
-            Some(Fault::LostEffect) => return timeout(),
+            Some(Fault::LostEffect) => return ControlFlow::Break(self.timed_out(error_type)),
             _ => self.halt_if_over().await,
         }
-
         self.check_leads(&step);
-        let answer = perform.await;
+        ControlFlow::Continue(Box::new(move |answer| self.answer_effect(step, error_type, fate, answer).boxed()))
+    }
+
+    async fn answer_effect(&self, step: String, error_type: &str, fate: Fate, answer: Answer) -> Answer {
         self.world.tell(Actor::Engine, &step, false);
         self.world.announce(&step);
         if fate.fault == Some(Fault::Failover) {
@@ -57,11 +69,20 @@ impl Life {
             Some(Fault::CrashAfterEffect) => self.crash(&step, fate.duration()).await,
             // A client with no timeout of its own waits until the run is cancelled.
             Some(Fault::LostEffectAnswer) if fate.form(4) == 0 => self.world.hang().await,
-            Some(Fault::LostEffectAnswer) => timeout(),
+            Some(Fault::LostEffectAnswer) => self.timed_out(error_type),
             _ => {
+                let (_, back) = fate.legs();
                 travel(back).await;
                 answer
             }
+        }
+    }
+
+    /// What a client whose errors have this type gives when no answer comes.
+    fn timed_out(&self, error_type: &str) -> Answer {
+        match self.world.scenario.timeout_errors.get(error_type) {
+            Some(json) => Answer::Failed(json.clone()),
+            None => Answer::Lost("no answer came".into()),
         }
     }
 }

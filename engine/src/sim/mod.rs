@@ -56,7 +56,7 @@ pub use control::Sim;
 pub use decklog_cluster::Cluster;
 pub use effects::Outside;
 pub use fault::{Fault, Injection};
-pub(crate) use process::Life;
+use process::Life;
 pub use rehearsal::{Rehearsal, Rehearsed};
 pub use report::{Failure, Problem, Report};
 pub use scenario::Scenario;

@@ -66,7 +66,7 @@ impl Process {
 
 /// One life of the process. Its tasks may run on for an instant after its death, but reach nothing.
 #[derive(Clone)]
-pub(crate) struct Life {
+pub(super) struct Life {
     pub(super) world: Arc<World>,
     pub(super) replica: usize,
     pub(super) number: u32,
@@ -113,7 +113,7 @@ impl Life {
         options.connector = Arc::new(move |config| life.connect(&config).into());
         let options = joined.iter().fold(options, |options, name| options.cluster(name, self.client(name)));
         let mut app = build();
-        app.services.simulation = Some(self.clone());
+        app.services.interceptor = Some(Box::new(self.clone()));
         match app.start(self.client(LOCAL), options).await {
             Ok(engine) => {
                 self.halt_if_over().await;

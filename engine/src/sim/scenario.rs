@@ -49,6 +49,19 @@ pub struct Scenario {
     pub(super) patience: Duration,
 }
 
+impl App {
+    /// Adds a scenario for the `chaos` command. The `demo` command plays the one named `demo`, or else the first.
+    pub fn scenario(mut self, scenario: Scenario) -> Self {
+        self.attachments.push(Box::new(scenario));
+        self
+    }
+
+    /// In the order in which they were added.
+    pub(crate) fn scenarios(&self) -> Vec<&Scenario> {
+        self.attachments.iter().filter_map(|attached| attached.downcast_ref()).collect()
+    }
+}
+
 impl Scenario {
     /// `app` is called at each start of the engine. The script begins once the app's CRDs are installed and the engine
     /// has started, and the system has to settle after it.

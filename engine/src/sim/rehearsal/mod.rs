@@ -70,7 +70,7 @@ impl Rehearsal {
     /// Plays the history, and blocks until the system has settled after it.
     pub fn run(self, app: impl Fn() -> App + Send + Sync + 'static) -> Result<Rehearsed, Error> {
         let Self { journal, filter, builds_services } = self;
-        let models = app().scenarios.first().map(|scenario| scenario.models.clone()).unwrap_or_default();
+        let models = app().scenarios().first().map(|scenario| scenario.models.clone()).unwrap_or_default();
         let recorded = Arc::new(RecordedEffects::of(&journal, &filter)?);
         let authors = Authors::of(journal.clone(), &filter)?;
         let mut history = History::open(journal.clone())?;
