@@ -13,6 +13,7 @@ mod requests;
 mod restart;
 mod scopes;
 mod secrets;
+mod services;
 mod stored;
 mod support;
 mod verdicts;

@@ -135,7 +135,9 @@ impl App {
 
     /// Adds the client of an outside system, in place of any of the same type.
     ///
-    /// It is built when an [effect](crate::Context::effect) first needs it, and so never in replay.
+    /// It is built when an [effect](crate::Context::effect) first needs it, and so never in replay. The tasks that it
+    /// spawns, then or in any call, run on a thread that the app's services share. They outlive every controller, and
+    /// end once the engine has stopped and been dropped.
     pub fn service<S, F>(mut self, build: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         S: Send + Sync + 'static,

@@ -3,7 +3,6 @@
 use std::{
     any::type_name,
     fmt::{Debug, Display},
-    pin::pin,
 };
 
 use decklog_store::{Answer, Call, journal::MAX_VALUE_BYTES, withhold::SENSITIVE};
@@ -71,8 +70,9 @@ impl Context {
                 Err(error) => encode(&error).map_or_else(Answer::Lost, Answer::Failed),
             }
         };
-        // Each future that took the call by value would hold another copy of it.
-        let perform = pin!(perform);
+        // On the heap, since each future around it would hold another copy.
+        let perform = Box::pin(perform);
+        let perform = async { services.run(perform).await.unwrap_or_else(Answer::Lost) };
         let perform = intercepted(interceptor, name, type_name::<E>(), perform);
         match self.backend.effect(&recorded, perform).await {
             Answer::Returned(json) => decode(&json).map_err(unknown),

@@ -7,6 +7,7 @@ mod effect;
 mod intercept;
 mod locate;
 mod recorded_run;
+mod service_runtime;
 mod services;
 
 use std::{ops::Deref, sync::Arc, time::Duration};

@@ -9,12 +9,14 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::OnceCell;
 
-use super::Interceptor;
+use super::{Interceptor, service_runtime::ServiceRuntime};
 use crate::Result;
 
 #[derive(Default)]
 pub(crate) struct Services {
     lazy: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
+    /// Started by the first effect.
+    runtime: OnceCell<ServiceRuntime>,
     pub(crate) interceptor: Option<Box<dyn Interceptor>>,
 }
 
@@ -33,6 +35,17 @@ impl Services {
             TypeId::of::<S>(),
             Box::new(Lazy { build: Box::new(move || build().boxed()), built: OnceCell::new() }),
         );
+    }
+
+    /// Runs a future that builds or calls a service, so that whatever it spawns belongs to no controller.
+    pub(super) async fn run<F: Future>(&self, future: F) -> Result<F::Output, String> {
+        // An interceptor has a clock of its own, which another thread would not follow.
+        if self.interceptor.is_some() {
+            return Ok(future.await);
+        }
+        let runtime = self.runtime.get_or_try_init(ServiceRuntime::start).await;
+        let runtime = runtime.map_err(|error| format!("cannot start the thread of the app's services: {error}"))?;
+        Ok(runtime.enter(future).await)
     }
 
     /// Builds the service on first use. A build that fails is tried again on the next.
