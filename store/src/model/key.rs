@@ -8,6 +8,9 @@ pub const LOCAL: &str = "";
 /// Sorts below every other character, so that keys sort by cluster, then namespace, then name.
 const SEPARATOR: char = '\0';
 
+/// Begins the escaped spelling of a key. No key that can be read back from how it is displayed begins so.
+const ESCAPED: char = '/';
+
 /// Names one object of some kind: its cluster, namespace and name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(Arc<str>);
@@ -46,6 +49,34 @@ impl Key {
     fn part(&self, index: usize) -> &str {
         self.0.splitn(3, SEPARATOR).nth(index).unwrap_or_default()
     }
+
+    /// Text that [`from_spelling`](Self::from_spelling) turns back into this key.
+    fn spelling(&self) -> String {
+        let displayed = self.to_string();
+        if !displayed.starts_with(ESCAPED) && Self::from_displayed(&displayed) == *self {
+            return displayed;
+        }
+        let escape = |part: &str| part.replace('%', "%25").replace('/', "%2F").replace('@', "%40");
+        format!("{ESCAPED}{}", self.map_parts(escape))
+    }
+
+    fn from_spelling(text: &str) -> Self {
+        let unescape = |part: &str| part.replace("%40", "@").replace("%2F", "/").replace("%25", "%");
+        match text.strip_prefix(ESCAPED) {
+            Some(escaped) => Self::from_displayed(escaped).map_parts(unescape),
+            None => Self::from_displayed(text),
+        }
+    }
+
+    fn from_displayed(text: &str) -> Self {
+        let (place, cluster) = text.rsplit_once('@').unwrap_or((text, LOCAL));
+        let (namespace, name) = place.split_once('/').unwrap_or(("", place));
+        Self::at(cluster, namespace, name)
+    }
+
+    fn map_parts(&self, map: impl Fn(&str) -> String) -> Self {
+        Self::at(&map(self.cluster()), &map(self.namespace()), &map(self.name()))
+    }
 }
 
 /// `namespace/name@cluster`, without the parts that are empty.
@@ -62,10 +93,15 @@ impl fmt::Display for Key {
     }
 }
 
-/// As it is displayed in a report, and whole in the journal.
+/// In JSON, as it is displayed. Where that would read as another key, it has a leading slash and its parts are
+/// percent-encoded: the name `alice@example.com` in the namespace `shop` is `/shop/alice%40example.com`.
 impl Serialize for Key {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() { serializer.collect_str(self) } else { self.0.serialize(serializer) }
+        if serializer.is_human_readable() {
+            serializer.serialize_str(&self.spelling())
+        } else {
+            self.0.serialize(serializer)
+        }
     }
 }
 
@@ -75,10 +111,7 @@ impl<'de> Deserialize<'de> for Key {
         if !deserializer.is_human_readable() {
             return Arc::deserialize(deserializer).map(Self);
         }
-        let text = String::deserialize(deserializer)?;
-        let (place, cluster) = text.rsplit_once('@').unwrap_or((&text, LOCAL));
-        let (namespace, name) = place.split_once('/').unwrap_or(("", place));
-        Ok(Self::at(cluster, namespace, name))
+        Ok(Self::from_spelling(&String::deserialize(deserializer)?))
     }
 }
 
@@ -90,7 +123,38 @@ impl fmt::Debug for Key {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
     use super::*;
+    use crate::samples::seeded;
+
+    const AWKWARD_PART: &str = "(a|é|/|@|%|%25|%2F|%40|25|40){0,4}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4096, ..seeded() })]
+
+        #[test]
+        fn any_key_comes_back_from_json(cluster in AWKWARD_PART, namespace in AWKWARD_PART, name in AWKWARD_PART) {
+            let key = Key::at(&cluster, &namespace, &name);
+            prop_assert_eq!(serde_json::from_value::<Key>(json!(key)).unwrap(), key);
+        }
+    }
+
+    #[test]
+    fn a_key_is_escaped_only_where_it_would_read_as_another() {
+        for (key, spelling) in [
+            (Key::new("", "system:node"), "system:node"),
+            (Key::at("east", "shop", "web"), "shop/web@east"),
+            (Key::new("shop", "a/100%40"), "shop/a/100%40"),
+            (Key::at("east", "shop", "alice@example.com"), "shop/alice@example.com@east"),
+            (Key::new("shop", "alice@example.com"), "/shop/alice%40example.com"),
+            (Key::at("admin@east", "", "a/b"), "/a%2Fb@admin%40east"),
+        ] {
+            assert_eq!(json!(key), spelling);
+            assert_eq!(serde_json::from_value::<Key>(json!(spelling)).unwrap(), key);
+        }
+    }
 
     #[test]
     fn keys_sort_by_namespace_before_name() {
