@@ -115,7 +115,7 @@ impl Write {
             !change.is_bookkeeping()
                 && subresource.as_deref().map_or(body.is_array() || body.get(top).is_some(), |only| only == top)
         };
-        let changes = diff::fields(&decode(&before.json()), &decode(&after.normalized(kind, Form::Lean))).into_iter();
+        let changes = diff::fields(&decode(&before.json()), &decode(&after.normalized(kind, &Form::Lean))).into_iter();
         changes.filter(is_written).map(|change| (key.clone(), FieldChange { old: None, ..change })).collect()
     }
 }

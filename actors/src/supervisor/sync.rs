@@ -39,7 +39,7 @@ async fn in_full(intake: &mut Intake<'_>, cache: &Cache, binding: Binding) -> Re
     listing.version = api::list(&feed.connection, &feed.scope, |json| {
         let Some((parsed, key)) = intake.parse(json) else { return };
         let (key, listed) = match unchanged(cache, &key, parsed.uid(), parsed.version()) {
-            Some(known) if *known.json() == parsed.normalized(&feed.scope.kind, feed.scope.form) => {
+            Some(known) if *known.json() == parsed.normalized(&feed.scope.kind, &feed.scope.form) => {
                 (known.key().clone(), Listed::Same)
             }
             // An object that cannot be kept is not thereby deleted.

@@ -238,7 +238,7 @@ impl WatchDraft {
         if namespaces.is_empty() {
             namespaces.insert(None);
         }
-        let scope = Scope { kind: kind.clone(), namespace: None, labels, fields, form: self.form };
+        let scope = Scope { kind: kind.clone(), namespace: None, labels, fields, form: self.form.clone() };
         let source = |namespace| Source {
             scope: Arc::new(Scope { namespace, ..scope.clone() }),
             clusters: clusters.clone(),

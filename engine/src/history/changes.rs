@@ -152,7 +152,7 @@ impl Changes {
             fields: Vec::new(),
             old,
             latest: object,
-            form: cache.scope().form,
+            form: cache.scope().form.clone(),
             old_seen: old_seen.flatten(),
             via,
             has_omissions: self.has_gaps

@@ -1,7 +1,7 @@
 //! Objects as they were at some moment.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::Arc,
 };
 
@@ -78,8 +78,14 @@ fn objects_in(
     let caches = caches(history.state(), target, &filter)?;
     let kind = caches[0].scope().kind.clone();
     let mut objects = BTreeMap::new();
-    for object in caches.iter().flat_map(|cache| cache.list(None)).filter(|object| filter.covers(&kind, object.key())) {
-        objects.entry(object.key().clone()).or_insert_with(|| object.clone());
+    let mut lacks_fields = false;
+    for cache in &caches {
+        for object in cache.list(None).filter(|object| filter.covers(&kind, object.key())) {
+            if let Entry::Vacant(entry) = objects.entry(object.key().clone()) {
+                entry.insert(object.clone());
+                lacks_fields |= cache.scope().form.only().is_some();
+            }
+        }
     }
     let is_trimmed = !history.state().knows(&kind, None);
     let is_by_time = matches!(moment, Moment::Time(_)) && moment != Moment::END;
@@ -95,6 +101,7 @@ fn objects_in(
         (!caches[0].is_confirmed(), "the engine had not synced this kind since its last start"),
         (is_trimmed && (objects.is_empty() || target.name.is_none()), "the export kept only some objects of this kind"),
         (objects.is_empty() && caches.iter().all(is_partial), "the engine watched only part of this kind"),
+        (lacks_fields, "the engine kept only some fields of this kind"),
     ];
     let doubt = doubts.into_iter().find(|(applies, _)| *applies).map(|(_, doubt)| doubt);
     let scopes = caches.iter().map(|cache| cache.scope().clone()).collect();
@@ -112,6 +119,10 @@ pub(super) fn caches<'a>(state: &'a State, target: &Target, filter: &Filter) -> 
     if caches.iter().any(|cache| cache.is_confirmed()) {
         caches.retain(|cache| cache.is_confirmed());
     }
-    caches.sort_by_key(|cache| cache.scope().form == Form::Metadata);
+    caches.sort_by_key(|cache| match cache.scope().form {
+        Form::Lean | Form::Whole => 0,
+        Form::Only(_) => 1,
+        Form::Metadata => 2,
+    });
     Ok(caches)
 }

@@ -33,6 +33,8 @@ pub struct Write {
     pub before: Option<Arc<Object>>,
     /// Whether it made a new object.
     pub is_creation: bool,
+    /// How much of the target `before` has.
+    form: Form,
     response: String,
 }
 
@@ -40,7 +42,7 @@ impl Write {
     /// What it changed in an object that a cache had.
     pub fn fields(&self) -> Vec<FieldChange> {
         let after =
-            Parsed::new(self.response.as_bytes()).ok().map(|after| after.normalized(&self.request.kind, Form::Lean));
+            Parsed::new(self.response.as_bytes()).ok().map(|after| after.normalized(&self.request.kind, &self.form));
         let after = after.and_then(|json| serde_json::from_slice::<Value>(&json).ok());
         let mut fields = self
             .before
@@ -66,8 +68,10 @@ impl Unanswered {
                     let caches = state
                         .caches_in(request.key.cluster())
                         .filter(|cache| cache.scope().kind.same_resource(&request.kind));
-                    let before =
-                        caches.flat_map(|cache| cache.get(&request.key)).max_by_key(|object| object.version()).cloned();
+                    let states = caches.flat_map(|cache| Some((cache.get(&request.key)?, &cache.scope().form)));
+                    let newest = states.max_by_key(|(object, form)| (object.version(), form.includes(&Form::Lean)));
+                    let before = newest.map(|(object, _)| object.clone());
+                    let form = newest.map(|(_, form)| form.clone()).unwrap_or_default();
                     let (position, time, request) = (entry.position, entry.time, request.clone());
                     self.0.insert(
                         position,
@@ -78,6 +82,7 @@ impl Unanswered {
                             request,
                             before,
                             is_creation: false,
+                            form,
                             response: String::new(),
                         },
                     );

@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FieldSelector, Selector};
+use crate::{FieldSelector, FieldSet, Selector};
 
 /// A resource of the Kubernetes API, at one version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -113,7 +113,7 @@ impl fmt::Display for Kind {
 }
 
 /// How much of each object a cache keeps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Form {
     /// The metadata alone, without `managedFields`.
     Metadata,
@@ -122,6 +122,34 @@ pub enum Form {
     Lean,
     /// Everything.
     Whole,
+    /// The type, the metadata without the `last-applied-configuration` annotation, and these fields.
+    Only(Arc<FieldSet>),
+}
+
+impl Form {
+    /// The fields that it keeps, if it keeps only some.
+    pub fn only(&self) -> Option<&FieldSet> {
+        if let Self::Only(fields) = self { Some(fields) } else { None }
+    }
+
+    /// Whether it keeps `metadata.managedFields`.
+    pub fn has_managed_fields(&self) -> bool {
+        *self == Self::Whole || self.only().is_some_and(FieldSet::has_managed_fields)
+    }
+
+    /// Whether it keeps all that another does, besides the metadata.
+    pub fn keeps_content_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Lean | Self::Whole, _) | (_, Self::Metadata) => true,
+            (Self::Only(own), Self::Only(other)) => other.paths().iter().all(|path| own.keeps(path)),
+            (Self::Metadata, _) | (Self::Only(_), Self::Lean | Self::Whole) => false,
+        }
+    }
+
+    /// Whether it keeps all that another does, `managedFields` included.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.keeps_content_of(other) && (self.has_managed_fields() || !other.has_managed_fields())
+    }
 }
 
 /// Which objects of a cluster one cache holds.
@@ -150,6 +178,14 @@ impl Scope {
         self.namespace.as_deref().is_none_or(|own| own == namespace)
     }
 
+    /// Whether it is sure to hold every object that another does, in whatever form.
+    pub fn selects_all_of(&self, other: &Self) -> bool {
+        self.kind == other.kind
+            && (self.namespace.is_none() || self.namespace == other.namespace)
+            && (self.labels.is_empty() || self.labels == other.labels)
+            && (self.fields.is_empty() || self.fields == other.fields)
+    }
+
     /// Whether an object can leave the scope without being deleted.
     pub fn is_selective(&self) -> bool {
         !(self.labels.is_empty() && self.fields.is_empty())
@@ -167,6 +203,9 @@ impl fmt::Display for Scope {
         }
         if !self.fields.is_empty() {
             write!(f, " where {}", self.fields)?;
+        }
+        if let Some(fields) = self.form.only() {
+            write!(f, " keeping {fields}")?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Keys, kinds and selectors, and the records that the journal holds.
 
+mod field_set;
 mod kept;
 mod key;
 mod kind;
@@ -8,6 +9,7 @@ mod run;
 mod selector;
 mod work;
 
+pub use field_set::FieldSet;
 pub use kept::Kept;
 pub use key::{Key, LOCAL};
 pub use kind::{Form, Kind, Scope, Secrecy};

@@ -6,6 +6,7 @@ pub(crate) mod dictionary;
 mod packed;
 mod parsed;
 mod scan;
+mod trim;
 mod withheld;
 
 use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
@@ -130,7 +131,7 @@ impl Object {
         if parsed.json.len() > MAX_BYTES {
             return Err(InvalidObject::TooLarge { key, bytes: parsed.json.len() });
         }
-        let json = parsed.normalized(&scope.kind, scope.form);
+        let json = parsed.normalized(&scope.kind, &scope.form);
         let (stored, withheld) = match scope.kind.is_sensitive() {
             true => (withhold::object(&scope.kind, &json).into_bytes(), Some(Arc::new(Withheld::new(json)))),
             false => (json, None),

@@ -5,6 +5,7 @@ use std::{borrow::Cow, ops::Range};
 use super::{
     MAX_BYTES, Version,
     scan::{ScanError, Scanner},
+    trim::trim,
 };
 use crate::{Form, Key, Kind, Scope};
 
@@ -146,9 +147,9 @@ impl<'a> Parsed<'a> {
     }
 
     /// The JSON that a cache keeps. It is the same whether a list, a watch or a write brought it.
-    pub fn normalized(&self, kind: &Kind, form: Form) -> Vec<u8> {
+    pub fn normalized(&self, kind: &Kind, form: &Form) -> Vec<u8> {
         let mut json = Vec::with_capacity(self.json.len() + 96);
-        let kept = if form == Form::Metadata {
+        let kept = if *form == Form::Metadata {
             json.extend(br#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1","metadata":"#);
             self.metadata.clone()
         } else if self.has_type {
@@ -161,16 +162,19 @@ impl<'a> Parsed<'a> {
             1..self.json.len()
         };
         match &self.managed_fields {
-            Some(dropped) if form != Form::Whole => {
+            Some(dropped) if !form.has_managed_fields() => {
                 json.extend(&self.json[kept.start..dropped.start]);
                 json.extend(&self.json[dropped.end..kept.end]);
             }
             _ => json.extend(&self.json[kept]),
         }
-        if form == Form::Metadata {
+        if *form == Form::Metadata {
             json.push(b'}');
         }
-        json
+        match form.only() {
+            Some(fields) => trim(&json, fields),
+            None => json,
+        }
     }
 }
 
@@ -179,10 +183,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::samples::pods;
+    use crate::{FieldSet, samples::pods};
 
     fn normalized(json: &str, form: Form) -> Value {
-        serde_json::from_slice(&Parsed::new(json.as_bytes()).unwrap().normalized(&pods().kind, form)).unwrap()
+        serde_json::from_slice(&Parsed::new(json.as_bytes()).unwrap().normalized(&pods().kind, &form)).unwrap()
     }
 
     #[test]
@@ -204,6 +208,9 @@ mod tests {
         let partial =
             json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": {"name": "a"}});
         assert_eq!(normalized(json, Form::Metadata), partial);
+        let only = |has_managed_fields| Form::Only(FieldSet::new([].into(), has_managed_fields).into());
+        assert_eq!(normalized(json, only(false)), json!({"kind": "Pod", "metadata": {"name": "a"}}));
+        assert_eq!(normalized(json, only(true))["metadata"]["managedFields"], json!([1]));
     }
 
     #[test]

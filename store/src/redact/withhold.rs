@@ -12,7 +12,8 @@ const ENCODED_PLACEHOLDER: &str = "d2l0aGhlbGQ=";
 /// The only member of the JSON object that wraps a sensitive value.
 pub const SENSITIVE: &str = "$sensitive";
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The annotation in which `kubectl apply` keeps a copy of the object.
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// An object of a sensitive kind without its contents.
 pub fn object(kind: &Kind, json: &[u8]) -> String {

@@ -48,7 +48,7 @@ pub(super) fn last(
             known.latest.uid() == change.latest.uid()
                 && (change.event == Event::Existed
                     || (is_no_newer
-                        && change.form <= known.form
+                        && known.form.includes(&change.form)
                         && change.old.as_ref().is_none_or(|old| old.version() < change.latest.version())))
         };
         if (field.is_none() || !change.fields.is_empty()) && !last.get(&change.key).is_some_and(is_repeat) {

@@ -69,12 +69,12 @@ impl<'a> Mirror<'a> {
             !version.is_empty()
                 && last == version
                 && is_removal(*event) == is_removal(change.event)
-                && change.form <= *form
+                && form.includes(&change.form)
         };
         if self.last_played.get(&id).is_some_and(is_repeat) {
             return;
         }
-        self.last_played.insert(id, (version.into(), change.event, change.form));
+        self.last_played.insert(id, (version.into(), change.event, change.form.clone()));
         self.played += 1;
         if let Err(error) = self.make(change).await {
             self.refused.get_or_insert_with(|| (0, format!("{} {}: {error}", change.kind, change.key))).0 += 1;
