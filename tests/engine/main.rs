@@ -7,6 +7,7 @@ mod context;
 mod crowds;
 mod disk;
 mod history;
+mod kept_fields;
 mod outcomes;
 mod production;
 mod requests;

@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
+    context: "context.md",
     debugging: "debugging.md",
     porting: "porting.md",
     embedded_cluster: "embedded-cluster.md",

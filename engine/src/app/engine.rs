@@ -31,6 +31,7 @@ impl Declarations {
         change(&mut self.controllers);
         let mut together = self.app.clone();
         self.controllers.iter().for_each(|declared| together.include(declared));
+        together.drop_lesser_sources();
         self.together = Arc::new(together);
     }
 }

@@ -255,7 +255,12 @@ impl App {
         })
     }
 
-    pub(crate) fn assemble(self, start: &Start, mode: Mode, key: Option<SealingKey>) -> Result<Assembly, StartError> {
+    pub(crate) fn assemble(
+        mut self,
+        start: &Start,
+        mode: Mode,
+        key: Option<SealingKey>,
+    ) -> Result<Assembly, StartError> {
         let Self { services, sensitive, .. } = self;
         let shared = Arc::new(Shared { start: start.clone(), sensitive, services, decoder: Decoder::new(mode, key) });
         let mut controllers: Vec<Arc<Plan>> = Vec::new();
@@ -271,6 +276,7 @@ impl App {
         }
         let mut host = Declared::new(self.name.as_str().into(), None, shared.clone());
         let mut caches = Vec::new();
+        WatchDraft::settle_fields(&self.name, &shared, None, &mut self.caches)?;
         for watch in &self.caches {
             caches.extend(watch.declare(&mut host, false, &Default::default())?);
         }

@@ -250,6 +250,12 @@ impl Caches {
         namespace: Option<&str>,
     ) -> Result<Vec<&'a Cache>> {
         let sources = self.covering::<K>(kind, cluster, namespace)?;
+        // A controller's watches of one kind keep the same fields. The host service reads those of all controllers.
+        if !K::metadata_api() && !keep_same_content(&sources) {
+            let place = place(kind, cluster, namespace);
+            let remedy = "add a cache that has them all with `App::cache`, or use `fetch`";
+            return Err(format!("the caches of {place} keep different fields; {remedy}").into());
+        }
         if let Sight::Through(backend) = &self.sight
             && cluster != LOCAL
         {
@@ -312,7 +318,7 @@ impl Caches {
 
     fn decode<K: Object>(&self, kind: &Kind, object: &Arc<Stored>) -> Result<Arc<K>> {
         self.note(kind, object);
-        self.decoder().shared(kind, object)
+        self.decoder().shared(kind, object).map_err(|error| self.declared.explain_undecodable(kind, object, error))
     }
 
     fn decode_all<K: Object>(&self, kind: &Kind, found: Vec<Arc<Stored>>) -> Listed<K> {
@@ -337,6 +343,12 @@ fn merged(mut found: Vec<Arc<Stored>>, caches: &[&Cache]) -> Vec<Arc<Stored>> {
         found.dedup_by(|a, b| a.key() == b.key());
     }
     found
+}
+
+fn keep_same_content(sources: &[&Source]) -> bool {
+    sources
+        .array_windows()
+        .all(|[a, b]| a.scope.form.keeps_content_of(&b.scope.form) && b.scope.form.keeps_content_of(&a.scope.form))
 }
 
 fn confirmed<'a>(state: &'a State, cluster: &str, sources: &[&Source]) -> Option<Vec<&'a Cache>> {

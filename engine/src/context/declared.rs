@@ -5,15 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use decklog_actors::Source;
+use decklog_actors::{Clusters, Source};
 use decklog_store::{
-    Cache, CacheId, Key, Kind, Name, Object as Stored, Start, State, Verb,
+    Cache, CacheId, FieldSet, Key, Kind, LOCAL, Name, Object as Stored, Start, State, Verb,
     cache::{Index, Indexer, NumberIndex, Numbers},
 };
 use parking_lot::Mutex;
 
 use super::Services;
-use crate::decode::Decoder;
+use crate::{Error, decode::Decoder};
 
 /// The label by which a child names its owner's UID.
 pub(crate) const OWNER_LABEL: &str = "decklog.dev/owner-uid";
@@ -106,12 +106,51 @@ impl Declared {
             || self.number_indexes.iter().any(|index| index.is(kind, name))
     }
 
+    /// The fields that it keeps of a kind in a cluster, if a read may lack others.
+    pub(crate) fn kept_fields(&self, kind: &Kind, cluster: &str) -> Option<&FieldSet> {
+        let is_read = |source: &&Source| source.scope.kind == *kind && source.clusters.includes(cluster);
+        self.sources.iter().filter(is_read).find_map(|source| source.scope.form.only())
+    }
+
+    /// Adds to a decoder's error that the field may have been dropped.
+    pub(super) fn explain_undecodable(&self, kind: &Kind, object: &Stored, error: Error) -> Error {
+        match self.kept_fields(kind, object.key().cluster()) {
+            Some(fields) => {
+                format!("{error}; {} keeps only {fields}, so add to `keep` what the type requires", self.name).into()
+            }
+            None => error,
+        }
+    }
+
+    /// Leaves out each trimmed cache whose objects another has with more fields, so that reads come from that one.
+    pub(crate) fn drop_lesser_sources(&mut self) {
+        let all = self.sources.clone();
+        self.sources.retain(|source| {
+            let form = &source.scope.form;
+            let is_fuller = |other: &Source| {
+                let has_more = other.scope.form.keeps_content_of(form) && !form.keeps_content_of(&other.scope.form);
+                has_more && selects_all_of(other, source)
+            };
+            form.only().is_none() || !all.iter().any(is_fuller)
+        });
+    }
+
     pub(crate) fn include(&mut self, other: &Self) {
         self.sources.extend(other.sources.iter().cloned());
         self.indexes.extend(other.indexes.iter().cloned());
         self.number_indexes.extend(other.number_indexes.iter().cloned());
         other.access.iter().for_each(|(kind, access)| drop(self.allow(kind, *access)));
     }
+}
+
+/// Whether one source is sure to hold every object that another does, in whatever form.
+pub(crate) fn selects_all_of(wide: &Source, narrow: &Source) -> bool {
+    let has_clusters = match &narrow.clusters {
+        Clusters::Local => wide.clusters.includes(LOCAL),
+        Clusters::Named(name) => wide.clusters.includes(name),
+        many => wide.clusters == *many || wide.clusters == Clusters::All,
+    };
+    has_clusters && wide.scope.selects_all_of(&narrow.scope)
 }
 
 impl Shared {

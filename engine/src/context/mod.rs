@@ -16,7 +16,7 @@ pub(crate) use backend::RunBackend;
 pub use caches::{Caches, Listed};
 use decklog_store::{Key, Kind, Object as Stored};
 pub use declared::Access;
-pub(crate) use declared::{Declared, NamedIndex, OWNER_LABEL, Shared};
+pub(crate) use declared::{Declared, NamedIndex, OWNER_LABEL, Shared, selects_all_of};
 pub use effect::EffectError;
 #[allow(unused_imports, reason = "only optional features intercept effects")]
 pub(crate) use intercept::{Interceptor, WayBack};
@@ -119,7 +119,7 @@ impl Context {
         if decoded.is_err() && self.object.is_some() {
             self.declared.undecodable.lock().insert(object.key().clone());
         }
-        decoded
+        decoded.map_err(|error| self.declared.explain_undecodable(kind, object, error))
     }
 
     /// The same context, with `DynamicObject` standing for the controller's own kind.

@@ -1,5 +1,7 @@
 //! How an author declares a controller.
 
+mod field_path;
+mod keep;
 mod lifecycle;
 pub(crate) mod mark;
 mod plan;

@@ -88,6 +88,7 @@ impl Draft {
         declared.allow(&kind, own_access);
         access.iter().for_each(|(kind, access)| drop(declared.allow(kind, *access)));
 
+        WatchDraft::settle_fields(&name, shared, Some(&mut own), &mut watches)?;
         let mut settled = Vec::new();
         for (watch, is_own) in [(&own, true)].into_iter().chain(watches.iter().map(|watch| (watch, false))) {
             settled.push((watch, is_own, watch.declare(&mut declared, is_own, &clusters)?));

@@ -8,10 +8,10 @@ use decklog_actors::{Clusters, Route, Source, StartError, panic_message};
 use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, Selector, State};
 use kube::core::DynamicObject;
 
-use super::{Lifecycle, Predicate, mark::marked_owner, predicate::Filter};
+use super::{Lifecycle, Predicate, keep::Keep, mark::marked_owner, predicate::Filter};
 use crate::{
     Access, Caches, Locate, Object, Result,
-    context::{Declared, NamedIndex, OWNER_LABEL},
+    context::{Declared, NamedIndex, OWNER_LABEL, Shared},
     decode::Decoder,
     kind_of,
 };
@@ -32,7 +32,8 @@ pub struct Watch<K> {
 /// A watch without its type.
 pub(crate) struct WatchDraft {
     pub(crate) kind: Kind,
-    form: Form,
+    pub(super) form: Form,
+    pub(crate) keep: Keep,
     namespaces: Vec<String>,
     labels: Vec<String>,
     follows_selector: Option<bool>,
@@ -77,6 +78,7 @@ impl<K: Object> Watch<K> {
         Self::from_draft(WatchDraft {
             kind,
             form,
+            keep: Keep::default(),
             namespaces,
             labels,
             follows_selector: None,
@@ -204,17 +206,16 @@ impl<K: Object> Watch<K> {
 }
 
 impl WatchDraft {
-    /// Settles the watch's scopes, and adds it to what may be read. The sources have no routes yet.
-    pub(crate) fn declare(
+    /// The caches that the watch needs. They have no routes yet.
+    pub(super) fn sources(
         &self,
-        declared: &mut Declared,
+        name: &str,
+        shared: &Shared,
         is_own: bool,
         default: &Clusters,
     ) -> Result<Vec<Source>, StartError> {
-        let (kind, start) = (declared.allow(&self.kind, Access::Read), &declared.shared.start);
-        let misuse = |problem: &dyn std::fmt::Display| {
-            StartError::Misuse(format!("{} cannot watch {kind}: {problem}", declared.name))
-        };
+        let (kind, start) = (shared.mark(&self.kind), &shared.start);
+        let misuse = |problem: &dyn std::fmt::Display| self.misuse(name, problem);
         if let Some(Err(problem)) = self.tests.iter().find(|test| test.is_err()) {
             return Err(misuse(problem));
         }
@@ -245,12 +246,27 @@ impl WatchDraft {
             is_own,
             route: None,
         };
-        let sources: Vec<_> = namespaces.into_iter().map(source).collect();
+        Ok(namespaces.into_iter().map(source).collect())
+    }
+
+    pub(super) fn misuse(&self, name: &str, problem: impl std::fmt::Display) -> StartError {
+        StartError::Misuse(format!("{name} cannot watch {}: {problem}", self.kind))
+    }
+
+    /// Settles the watch's scopes, and adds it to what may be read. The sources have no routes yet.
+    pub(crate) fn declare(
+        &self,
+        declared: &mut Declared,
+        is_own: bool,
+        default: &Clusters,
+    ) -> Result<Vec<Source>, StartError> {
+        let kind = declared.allow(&self.kind, Access::Read);
+        let sources = self.sources(&declared.name, &declared.shared, is_own, default)?;
 
         let mut names = std::collections::BTreeSet::new();
         for name in self.indexes.iter().map(|(name, _)| name).chain(self.number_indexes.iter().map(|(name, _)| name)) {
             if !names.insert(name) || declared.has_index(&kind, name) {
-                return Err(misuse(&format_args!("two of its indexes are named {name:?}")));
+                return Err(self.misuse(&declared.name, format_args!("two of its indexes are named {name:?}")));
             }
         }
         for (name, index) in &self.indexes {

@@ -14,7 +14,8 @@ impl<K: Object> Controller<K> {
     ///
     /// The children that it returns are [applied](Context::apply_children), and then the status is written. A handler
     /// that fails changes no child, and none runs for an object that is being deleted.
-    pub fn generating<S: StatusType>(self, handler: GeneratingHandler<K, S>) -> Self {
+    pub fn generating<S: StatusType>(mut self, handler: GeneratingHandler<K, S>) -> Self {
+        self.draft.own.keep.needs_status = true;
         let handler = Arc::new(handler);
         self.reconcile(move |owner, cx| {
             let handler = handler.clone();

@@ -53,7 +53,8 @@ struct Report {
 
 impl<K: Object> Controller<K> {
     /// Makes a status handler the controller's main handler.
-    pub fn status<S: StatusType>(self, handler: StatusHandler<K, S>) -> Self {
+    pub fn status<S: StatusType>(mut self, handler: StatusHandler<K, S>) -> Self {
+        self.draft.own.keep.needs_status = true;
         let handler = Arc::new(handler);
         self.reconcile(move |object, cx| handler.clone().run(object, cx, |action, _| std::future::ready(Ok(action))))
     }

@@ -4,6 +4,7 @@ mod event;
 pub(crate) mod json;
 mod requests;
 mod set_status;
+mod trimmed;
 pub(crate) mod untyped;
 
 pub use event::EventType;

@@ -45,6 +45,8 @@ impl Context {
     }
 
     /// Replaces an object, unless it has changed since the resourceVersion that it carries.
+    ///
+    /// It is refused for a kind of which a watch [keeps](crate::Watch::keep) only some fields.
     pub async fn replace<K: Object>(&self, object: &K) -> Result<K> {
         self.send(self.write_of(Verb::Replace, object)?).await
     }
@@ -109,6 +111,11 @@ impl Context {
         if K::metadata_api() && verb != Verb::Patch(PatchKind::Apply) {
             return Err(format!("cannot {verb} {kind} {key} from its metadata alone; patch it instead").into());
         }
+        match verb {
+            Verb::Replace => self.check_replace(kind, &key)?,
+            Verb::Patch(PatchKind::Apply) => self.check_apply(kind, &key, &body)?,
+            _ => {}
+        }
         set_type(&mut body, kind);
         Ok(Request { body: body.to_string(), ..self.request(verb, kind, key)? })
     }
@@ -124,6 +131,7 @@ impl Context {
         };
         let key = self.key_in(kind, name);
         if language == PatchKind::Apply {
+            self.check_apply(kind, &key, &body)?;
             set_type(&mut body, kind);
             // The server does not take the name of a new object from the URL.
             if let Some(Value::Object(metadata)) =

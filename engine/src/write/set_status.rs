@@ -14,6 +14,7 @@ impl Context {
     pub async fn set_status<K: Object>(&self, object: &K, status: &impl Serialize) -> Result<()> {
         let (given, mut status) = (serde_json::to_value(object)?, serde_json::to_value(status)?);
         let (kind, key) = self.target::<K>(&given)?;
+        self.check_set_status(kind, &key)?;
         // The object in hand may be from before this run's own writes.
         let cached =
             self.dynamic(kind).get::<K>(&key).ok().flatten().filter(|cached| cached.meta().uid == object.meta().uid);

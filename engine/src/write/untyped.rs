@@ -30,8 +30,14 @@ impl Target {
         Ok(object)
     }
 
+    /// The object as the cache has it, which may be [trimmed](Self::is_trimmed).
     pub(crate) fn cached(&self) -> Result<Option<Value>> {
         Ok(self.cx.get::<DynamicObject>(&self.key)?.map(serde_json::to_value).transpose()?)
+    }
+
+    /// Whether the cache keeps only some of its fields, so that it has to be fetched to be compared or replaced.
+    pub(crate) fn is_trimmed(&self) -> bool {
+        self.cx.declared.kept_fields(&self.kind, self.key.cluster()).is_some()
     }
 
     pub(crate) async fn fetch(&self) -> Result<Option<Value>> {

@@ -50,6 +50,7 @@ impl Child {
 
     fn new(cx: &Context, set: &Children, id: &SetId, target: Target, object: &Value) -> Result<Self> {
         let (owner, Target { kind, key, .. }) = (cx.owner()?.1, &target);
+        cx.check_apply(kind, key, object)?;
         let mut wanted = target.encode(object)?;
         wanted["status"] = Value::Null;
         if (kind.api_version(), kind.name()) == ("v1", "Secret") {
@@ -82,6 +83,9 @@ impl Child {
 
     pub(super) async fn apply(&self, set: &Children) -> Result<Option<ChildChange>> {
         let mut live = self.target.cached()?;
+        if live.is_some() && self.target.is_trimmed() {
+            live = self.target.fetch().await?;
+        }
         for _ in 1..ATTEMPTS {
             match self.apply_over(live.as_ref(), set).await {
                 Err(error) if error.is_conflict() => live = self.target.fetch().await?,

@@ -45,14 +45,14 @@ impl<K> Ensured<K> {
 impl Context {
     /// Creates a factory's object if it is absent, and updates it if it differs. It never prunes.
     ///
-    /// The object is read from the cache if the controller has one for it. If that turns out to be stale, the factory
-    /// is called again on what the server has. Fields that `K` does not model are kept.
+    /// The object is read from the cache if the controller has one with all its fields. If that turns out to be
+    /// stale, the factory is called again on what the server has. Fields that `K` does not model are kept.
     pub async fn ensure<K: Object>(&self, factory: Factory<'_, K>) -> Result<Ensured<K>> {
         let kind = self.writable::<K>(None)?;
         let target = Target::new(self, kind, self.key_in(kind, &(factory.name)(self.key())));
         // A cache may lack the object only because of its scope.
         let mut live = match target.cached() {
-            Ok(Some(cached)) => Some(cached),
+            Ok(Some(cached)) if !target.is_trimmed() => Some(cached),
             _ => target.fetch().await?,
         };
         for _ in 1..ATTEMPTS {
