@@ -200,3 +200,39 @@ async fn a_child_is_compared_whole_and_a_kept_status_is_written_once() {
     assert_eq!(sent.iter().filter(|request| request.subresource.is_some()).count(), 1, "{sent:#?}");
     assert_eq!(sent.iter().filter(|request| request.key.name() == "child" && request.is_dry_run()).count(), 1);
 }
+
+#[tokio::test]
+async fn a_change_of_fields_between_restarts_loses_no_deletion_and_invents_none() {
+    let Some(scene) = Scene::new().await else { return };
+    // Gives the deletions that one life of the engine is told of.
+    let live = async |paths: Option<&[&str]>| {
+        let seen = Seen::new();
+        let controller = match paths {
+            Some(paths) => observer(&seen).keep(paths.iter().copied()),
+            None => observer(&seen),
+        };
+        // It goes on using the cache that the observer leaves.
+        let bystander = Controller::<ConfigMap>::new("bystander").reconcile(nothing);
+        let engine = scene.start(app(controller).controller(bystander)).await;
+        seen.has("stays=1").await;
+        idle(&engine).await;
+        engine.shutdown().await;
+        Vec::from_iter(seen.sorted().into_iter().filter(|note| note.starts_with('-')))
+    };
+    for name in ["stays", "first", "remade", "second", "third"] {
+        put(&scene, name, "1").await;
+    }
+    assert_eq!(live(None).await, [""; 0]);
+
+    scene.delete::<ConfigMap>("first").await;
+    scene.delete::<ConfigMap>("remade").await;
+    put(&scene, "remade", "2").await;
+    assert_eq!(live(Some(&["data.value"])).await, ["-first=1", "-remade=1"]);
+    assert_eq!(live(Some(&["data.value"])).await, [""; 0]);
+
+    scene.delete::<ConfigMap>("second").await;
+    assert_eq!(live(Some(&["data.value", "data.tls.crt"])).await, ["-second=1"]);
+
+    scene.delete::<ConfigMap>("third").await;
+    assert_eq!(live(None).await, ["-third=1"]);
+}
