@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(super) fn pods(input: &Input) -> Result<Vec<Row>> {
-    both_ways(input, Transport::Plain, "", [2.5, 5.0])
+    both_ways(input, Transport::Plain, "", [3.0, 5.0])
 }
 
 pub(super) fn pods_over_tls(input: &Input) -> Result<Vec<Row>> {
@@ -27,8 +27,8 @@ pub(super) fn pods_over_tls(input: &Input) -> Result<Vec<Row>> {
 pub(super) fn other_shapes(input: &Input) -> Result<Vec<Row>> {
     let small = input.generate(Shape::Widget, 5 * input.objects)?;
     let large = input.generate(Shape::ConfigMap, (input.objects / 50).max(40))?;
-    let small = measure(input, "Small custom resource events".into(), 1.5, &small, Transport::Plain, false)?;
-    Ok([small, measure(input, "500 KB ConfigMap events".into(), 1.5, &large, Transport::Plain, false)?].concat())
+    let small = measure(input, "Small custom resource events".into(), 1.2, &small, Transport::Plain, false)?;
+    Ok([small, measure(input, "500 KB ConfigMap events".into(), 0.8, &large, Transport::Plain, false)?].concat())
 }
 
 fn both_ways(input: &Input, transport: Transport, how: &str, targets: [f64; 2]) -> Result<Vec<Row>> {

@@ -20,8 +20,10 @@ const FIRST_SNAPSHOT: Duration = Duration::from_secs(61);
 
 pub(super) fn measure(input: &Input) -> Result<Vec<Row>> {
     let pods = input.pods()?;
-    let rows =
-        ["Resident memory, steady", "Resident memory, peak of a relist"].map(|name| Row::cost(name, "MiB", 15.0));
+    let rows = [
+        Row::cost("Resident memory, steady", "MiB", 14.0),
+        Row::cost("Resident memory, peak of a relist", "MiB", 15.0),
+    ];
     input.contest(rows, |side| {
         let (feed, job) = serve(&pods, Transport::Plain)?;
         // Contenders differ in what a relist triggers. With the predicate it triggers nothing in any of them.

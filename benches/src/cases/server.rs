@@ -61,7 +61,7 @@ pub(super) fn starts(input: &Input) -> Result<Vec<Row>> {
     let rows = [
         Row::cost("Cold start on a real server", "s", 1.0),
         Row::cost("Cold start, CPU time", "s", 2.0),
-        Row::cost("Restart on a real server with 1% changed", "s", 3.0),
+        Row::cost("Restart on a real server with 1% changed", "s", 4.0),
     ];
     input.contest(rows, |side| {
         let mut process = Process::start(Job { side, ..job.clone() })?;
@@ -100,7 +100,7 @@ pub(super) fn lookups(input: &Input) -> Result<Vec<Row>> {
 
     let (job, mut turn) = (cluster.job(Shape::Widget), 0);
     let rows = [
-        Row::rate("10 cache reads, an index query and a status write", "runs/CPU-s", 1.5),
+        Row::rate("10 cache reads, an index query and a status write", "runs/CPU-s", 1.0),
         Row::rate("The same handler, throughput", "runs/s", 1.0),
     ];
     input.contest(rows, |side| {
