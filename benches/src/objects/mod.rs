@@ -1,10 +1,11 @@
 //! Seeded objects, as the API server would serve them.
 //!
-//! They are replicas of a few hundred templates. A template is JSON text with holes for what differs between replicas
+//! They are replicas of templates. A template is JSON text with holes for what differs between replicas
 //! and between revisions, so an object is rendered on demand in microseconds.
 
 mod holes;
 mod managed_fields;
+mod mix;
 mod ordered;
 mod pod;
 mod shapes;
@@ -24,6 +25,7 @@ use serde_json::Value;
 use self::holes::{Replica, Text};
 pub(crate) use self::shapes::{Widget, WidgetSpec, WidgetStatus};
 
+/// How many templates there are for Widgets and ConfigMaps. Pods have one for each workload of their [`mix`].
 const TEMPLATES: usize = 400;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -131,20 +133,32 @@ impl Objects {
             Shape::Widget => shapes::widget,
             Shape::ConfigMap => shapes::config_map,
         };
-        let templates = (0..TEMPLATES.min(count)).map(|_| template(&mut rng)).collect();
-        Self::replicate(shape, templates, rng, count)
+        let replicas = match shape {
+            Shape::Pod => mix::realistic(&mut rng, count),
+            Shape::Widget | Shape::ConfigMap => mix::even(TEMPLATES, count),
+        };
+        let templates = replicas.iter().map(|_| template(&mut rng)).collect();
+        Self::replicate(shape, templates, &replicas, rng)
     }
 
     /// Replicas of the Pods in a journal.
     pub(crate) fn recorded(journal: &Path, seed: u64, count: usize) -> Result<Self> {
-        Ok(Self::replicate(Shape::Pod, shapes::recorded_pods(journal)?, Rng::with_seed(seed), count))
+        let templates = shapes::recorded_pods(journal)?;
+        let replicas = mix::even(templates.len(), count);
+        Ok(Self::replicate(Shape::Pod, templates, &replicas, Rng::with_seed(seed)))
     }
 
-    fn replicate(shape: Shape, templates: Vec<Template>, mut rng: Rng, count: usize) -> Self {
+    /// `replicas` says how many objects to make of each template.
+    fn replicate(shape: Shape, templates: Vec<Template>, replicas: &[usize], mut rng: Rng) -> Self {
         let mut objects = BTreeMap::new();
-        while objects.len() < count {
-            let (template, replica) = (objects.len() % templates.len(), Replica::generate(&mut rng));
-            objects.insert(format!("{}{}", templates[template].key_prefix, replica.suffix), (template, replica));
+        let mut count = 0;
+        for (template, replicas) in replicas.iter().enumerate() {
+            count += replicas;
+            // A name that is drawn twice adds nothing.
+            while objects.len() < count {
+                let replica = Replica::generate(&mut rng);
+                objects.insert(format!("{}{}", templates[template].key_prefix, replica.suffix), (template, replica));
+            }
         }
         let objects = objects.into_iter().map(|(key, (template, replica))| Object { key, template, replica }).collect();
         let mut shuffled: Vec<_> = (0..count).collect();

@@ -50,7 +50,7 @@ pub(super) fn to_json(field: &str, value: &Value) -> String {
         Value::Object(object) => {
             let mut entries: Vec<_> = object.iter().collect();
             let rank = |key: &str| order(field).split(' ').position(|known| known == key).unwrap_or(usize::MAX);
-            entries.sort_by_key(|(key, _)| (rank(key), *key));
+            entries.sort_by_cached_key(|(key, _)| (rank(key), *key));
             let write = |(key, value): (&String, _)| format!("{}:{}", Value::from(key.as_str()), to_json(key, value));
             format!("{{{}}}", entries.into_iter().map(write).collect::<Vec<_>>().join(","))
         }

@@ -12,7 +12,7 @@ fn render(pods: &Objects, pod: usize) -> String {
 
 #[test]
 fn pods_follow_their_seed_and_have_the_stated_size() {
-    let pods = Objects::generate(Shape::Pod, 1, TEMPLATES);
+    let pods = Objects::generate(Shape::Pod, 1, 1000);
     let (mut whole, mut managed) = (0, 0);
     for pod in 0..pods.len() {
         let text = render(&pods, pod);
@@ -23,6 +23,19 @@ fn pods_follow_their_seed_and_have_the_stated_size() {
     assert!((10_000..10_800).contains(&whole) && (5_800..6_400).contains(&stripped), "{whole} and {stripped} bytes");
     assert_eq!(render(&Objects::generate(Shape::Pod, 2, 10), 0), render(&Objects::generate(Shape::Pod, 2, 10), 0));
     assert_ne!(render(&Objects::generate(Shape::Pod, 2, 10), 0), render(&Objects::generate(Shape::Pod, 3, 10), 0));
+}
+
+#[test]
+fn a_fifth_of_the_pods_have_no_replica() {
+    let pods = Objects::generate(Shape::Pod, 1, 300);
+    let mut replicas = vec![0; pods.templates.len()];
+    for pod in &pods.objects {
+        replicas[pod.template] += 1;
+    }
+    assert_eq!(pods.len(), 300);
+    // The last workload of each of the four other sizes may be cut down to one Pod.
+    assert!((60..=64).contains(&replicas.iter().filter(|count| **count == 1).count()), "{replicas:?}");
+    assert_eq!(replicas.iter().max(), Some(&30));
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Random names and values of the sorts that Pods hold.
 
+use std::sync::LazyLock;
+
 use fastrand::Rng;
 
 const WORDS: &str = "account alert archive audit auth backup basket batch billing booking broker cache catalog \
@@ -14,7 +16,8 @@ pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 pub(super) fn word(rng: &mut Rng) -> &'static str {
-    pick(rng, &WORDS.split(' ').collect::<Vec<_>>())
+    static SPLIT: LazyLock<Vec<&str>> = LazyLock::new(|| WORDS.split(' ').collect());
+    pick(rng, &SPLIT)
 }
 
 /// In the alphabet of Kubernetes' generated names.
