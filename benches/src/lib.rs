@@ -1,7 +1,8 @@
 //! Decklog's benchmarks, with kube-runtime beside it.
 //!
 //! The harness serves seeded objects from a loopback feed or a real API server, and runs a small binary once for each
-//! contender, in turn. It reads CPU time and memory from `/proc`, so it needs Linux.
+//! contender, in turn. It reads memory from `/proc`, so it needs Linux. Each contender's process ID goes to stderr,
+//! for `perf record -p`.
 
 mod cases;
 mod chart;

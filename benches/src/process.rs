@@ -11,19 +11,21 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::time::{ClockId, clock_gettime};
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use crate::{
-    contenders::Job,
+    contenders::{CPU_TIME, Job},
     tally::{Starts, Work},
 };
 
 /// How long a contender may take over one step of a case.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
-/// Linux reports CPU time in these, whatever the kernel's own tick.
-const TICK: Duration = Duration::from_millis(10);
 /// Longer than the journal waits before it syncs.
 const QUIET: Duration = Duration::from_millis(300);
+/// A process is idle if it uses no more CPU time than this in [`QUIET`].
+const IDLE: Duration = Duration::from_millis(10);
 
 /// Killed on drop.
 pub(crate) struct Process {
@@ -49,7 +51,14 @@ impl Process {
         let output = BufReader::new(child.stdout.take().expect("stdout is piped"));
         let (sender, answers) = mpsc::channel();
         thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Ok(Self { child, answers, expected_runs: 0, began, job, state_dir })
+        let process = Self { child, answers, expected_runs: 0, began, job, state_dir };
+        process.announce("started");
+        Ok(process)
+    }
+
+    /// Prints its process ID and what it is about to do, so that a profiler can attach.
+    pub(crate) fn announce(&self, step: &str) {
+        eprintln!("  pid {} {:?} {step}", self.child.id(), self.job.side);
     }
 
     /// Has it shut down cleanly.
@@ -83,8 +92,13 @@ impl Process {
     pub(crate) fn await_runs(&mut self, more: usize) -> Result<(Work, Starts)> {
         self.expected_runs += more as u64;
         let expected = self.expected_runs;
-        writeln!(self.child.stdin.as_ref().expect("stdin is piped"), "{expected}").context("the contender ended")?;
-        let answer = self.answers.recv_timeout(PATIENCE).with_context(|| format!("run {expected} never came"))?;
+        self.ask(&expected.to_string()).with_context(|| format!("run {expected} never came"))
+    }
+
+    fn ask<T: DeserializeOwned>(&self, question: &str) -> Result<T> {
+        let mut input = self.child.stdin.as_ref().context("the contender was stopped")?;
+        input.write_all(format!("{question}\n").as_bytes()).context("the contender ended")?;
+        let answer = self.answers.recv_timeout(PATIENCE).context("the contender did not answer")?;
         serde_json::from_str(&answer).with_context(|| format!("the contender printed {answer:?}"))
     }
 
@@ -93,20 +107,20 @@ impl Process {
         for _ in 0..PATIENCE.as_millis() / QUIET.as_millis() {
             let before = self.cpu_time()?;
             thread::sleep(QUIET);
-            if self.cpu_time()? - before <= TICK {
+            if self.cpu_time()? - before <= IDLE {
                 return self.expect_runs(0);
             }
         }
         bail!("the contender never became idle")
     }
 
+    /// The process reads its own CPU clock. `/proc` rounds to 10 ms, or else leaves out the threads that have ended.
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
-        cpu_time(&self.child.id().to_string())
+        self.ask(CPU_TIME)
     }
 
-    /// At least one tick, so that a rate stays finite on an input that is too small to time.
     pub(crate) fn cpu_seconds_since(&self, before: Duration) -> Result<f64> {
-        Ok((self.cpu_time()? - before).max(TICK).as_secs_f64())
+        Ok((self.cpu_time()? - before).as_secs_f64())
     }
 
     pub(crate) fn resident_mib(&self) -> Result<f64> {
@@ -155,13 +169,9 @@ pub(crate) fn bytes_in(path: &Path) -> u64 {
     }
 }
 
-/// User and system time, over all threads, of a process ID or `self`.
-pub(crate) fn cpu_time(process: &str) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat")).context("the benchmarks need Linux")?;
-    // The second field is the program's name in brackets, and these are the 14th and 15th.
-    let (_, fields) = stat.rsplit_once(')').context("a process's stat has no name")?;
-    let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
-    Ok(TICK * ticks)
+/// User and system time of this process, over all the threads that it has had.
+pub(crate) fn own_cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().expect("CPU time is not negative")
 }
 
 pub(crate) fn status_mib(process: &str, field: &str) -> Result<f64> {

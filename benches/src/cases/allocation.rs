@@ -75,15 +75,14 @@ async fn fill(cidr: &str, pods: usize) -> Result<[f64; 2]> {
 }
 
 async fn allocate(client: &Client, numbers: Range<usize>) -> Result<f64> {
-    let before = process::cpu_time("self")?;
+    let before = process::own_cpu_time();
     let pods = Api::<Pod>::default_namespaced(client.clone());
     for number in numbers.clone() {
         // As with generated names, the order of the names says nothing about the order of arrival.
         create(&pods, pod(&format!("pod-{:x}", number.reverse_bits()), "crowd", "auto")).await?;
     }
     counted(client, numbers.end).await?;
-    let cpu = process::cpu_time("self")? - before;
-    ensure!(!cpu.is_zero(), "the input is too small to time");
+    let cpu = process::own_cpu_time() - before;
     Ok(numbers.len() as f64 / cpu.as_secs_f64())
 }
 

@@ -32,10 +32,10 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(super) fn measure(&Input { rounds, repeats, .. }: &Input) -> Result<Vec<Row>> {
     let mut row = Row::rate("20 Websites, simulated (peer: a real server)", "trials/s", 100.0);
     for _ in 0..repeats {
-        let before = process::cpu_time("self")?;
+        let before = process::own_cpu_time();
         let report = twenty_sites().chaos(0..SEEDS_PER_ROUND * rounds as u64);
         ensure!(report.passed(), "{report}");
-        row.add(Side::Ours, report.trials as f64 / (process::cpu_time("self")? - before).as_secs_f64());
+        row.add(Side::Ours, report.trials as f64 / (process::own_cpu_time() - before).as_secs_f64());
     }
     let mut per_core = row.renamed("20 Websites, simulated on one core (peer: the goal)", 1.0);
     per_core.add(Side::Peer, 50.0);

@@ -13,10 +13,13 @@ use tokio::sync::oneshot;
 
 use crate::{
     objects::{Shape, Widget, WidgetStatus},
+    process,
     tally::{self, Subject},
 };
 
 const CONCURRENCY: u16 = 16;
+/// The line of input that asks a contender for its CPU time.
+pub(crate) const CPU_TIME: &str = "cpu";
 /// How many ConfigMaps there are for lookups, and how many of them a run reads.
 pub(crate) const SETTINGS: usize = 100;
 const READS: usize = 10;
@@ -87,10 +90,14 @@ pub(crate) fn contend(job: Job) -> Result<()> {
     })
 }
 
-/// Each line of input is a number of runs, answered with the tally once it is reached. The end of input ends the
-/// process, so that it does not outlive the harness.
+/// Each line of input is [`CPU_TIME`], or a number of runs, which is answered with the tally once it is reached. The
+/// end of input ends the process, so that it does not outlive the harness.
 fn answer_harness() {
     for line in io::stdin().lines().map_while(Result::ok) {
+        if line == CPU_TIME {
+            println!("{}", serde_json::json!(process::own_cpu_time()));
+            continue;
+        }
         let runs = line.parse().expect("the harness sends numbers");
         thread::spawn(move || println!("{}", serde_json::json!(tally::wait_for(runs))));
     }
