@@ -35,7 +35,7 @@ struct Args {
     /// How many Pods there are; the other inputs are in proportion
     #[arg(long, default_value_t = 20_000, default_value_if("quick", "true", "1000"), value_parser = value_parser!(u32).range(100..=1_000_000))]
     objects: u32,
-    /// How many times each object changes
+    /// How many times each object changes; on a real server, a round changes one in twenty
     #[arg(long, default_value_t = 10, default_value_if("quick", "true", "2"), value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
     /// How many times each contender runs each case

@@ -1,7 +1,7 @@
 //! What a contender's handler does, and the count that shows that all contenders did the same.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
 };
 
@@ -23,6 +23,13 @@ pub(crate) struct Work {
 /// When a run began for each resourceVersion.
 pub(crate) type Starts = Vec<(u64, Timestamp)>;
 
+impl Work {
+    pub(crate) fn add_run(&mut self, checksum: u64) {
+        self.runs += 1;
+        self.checksum = self.checksum.wrapping_add(checksum);
+    }
+}
+
 struct Tally {
     work: Work,
     awaited_runs: u64,
@@ -30,10 +37,16 @@ struct Tally {
 
 static TALLY: Mutex<Tally> = Mutex::new(Tally { work: Work { runs: 0, checksum: 0 }, awaited_runs: 0 });
 static STARTS: Mutex<Starts> = Mutex::new(Vec::new());
+static COUNTED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 static REACHED: Condvar = Condvar::new();
 
+/// An object that both contenders can watch.
+pub(crate) trait Watched: decklog::Object<DynamicType = ()> + Clone + std::fmt::Debug {}
+
+impl<K: decklog::Object<DynamicType = ()> + Clone + std::fmt::Debug> Watched for K {}
+
 /// An object that a handler reads from beyond its metadata.
-pub(crate) trait Subject: decklog::Object<DynamicType = ()> + Clone + std::fmt::Debug {
+pub(crate) trait Subject: Watched {
     fn read(&self, hasher: &mut DefaultHasher);
 }
 
@@ -62,19 +75,40 @@ impl Subject for ConfigMap {
 
 /// The whole of a plain handler's job.
 pub(crate) fn reconcile(object: &impl Subject, is_timed: bool) {
-    let (mut hasher, meta) = (DefaultHasher::new(), object.meta());
     if is_timed {
         STARTS.lock().extend(version(object).map(|version| (version, Timestamp::now())));
     }
+    count(checksum(object));
+}
+
+/// What a plain handler's run adds to the tally.
+pub(crate) fn checksum(object: &impl Subject) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let meta = object.meta();
     (&meta.namespace, &meta.name, &meta.uid, meta.generation, meta.annotations.as_ref().map(BTreeMap::len))
         .hash(&mut hasher);
     object.read(&mut hasher);
-    count(hasher.finish());
+    hasher.finish()
+}
+
+pub(crate) fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Counts a run unless an earlier one saw the same state. Contenders differ in how often they run for one state.
+pub(crate) fn count_once(state: impl Hash) {
+    let checksum = hash(state);
+    let is_new = COUNTED.lock().insert(checksum);
+    if is_new {
+        count(checksum);
+    }
 }
 
 pub(crate) fn count(checksum: u64) {
     let mut tally = TALLY.lock();
-    tally.work = Work { runs: tally.work.runs + 1, checksum: tally.work.checksum.wrapping_add(checksum) };
+    tally.work.add_run(checksum);
     if tally.work.runs == tally.awaited_runs {
         REACHED.notify_one();
     }

@@ -17,10 +17,16 @@ fn rows(args: &[&str]) -> Vec<Value> {
 #[test]
 fn every_case_gives_its_rows_on_a_small_input() {
     let rows = rows(&[]);
-    // Five rows need a real server, which may not be installed.
-    assert!([29, 34].contains(&rows.len()), "{}", rows.len());
+    // Sixteen rows need a real server, which may not be installed.
+    assert!([29, 45].contains(&rows.len()), "{}", rows.len());
     for row in rows {
-        assert!(row["ratio"].as_f64().unwrap() > 0.0 && row["met"].is_boolean(), "{row}");
+        assert!(row["met"].is_boolean(), "{row}");
+        if row["target_is"] == "count" {
+            // The peer applies in every run, so none would mean that the server's count was misread.
+            assert!(row["ours"].is_number() && row["peer"].as_f64().unwrap() >= 1.0, "{row}");
+        } else {
+            assert!(row["ratio"].as_f64().unwrap() > 0.0, "{row}");
+        }
     }
 }
 

@@ -1,16 +1,21 @@
 //! What is measured. A case drives the contenders through a scenario, and gives rows of the report.
 
 mod allocation;
+mod cluster;
+mod compute;
 mod events;
 pub(crate) mod history;
 mod latency;
+mod list;
+mod live;
 mod memory;
+mod operator;
 mod scale;
 mod server;
 mod simulation;
 mod soak;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{fmt::Debug, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 
@@ -19,12 +24,15 @@ use crate::{
     feed::{Feed, Transport},
     objects::{Objects, Shape},
     report::Row,
-    tally::Work,
 };
 
 type Measure = fn(&Input) -> Result<Vec<Row>>;
 
-pub(crate) const CASES: [(&str, Measure); 14] = [
+pub(crate) const CASES: [(&str, Measure); 18] = [
+    ("operator", operator::measure),
+    ("live", live::measure),
+    ("list", list::measure),
+    ("compute", compute::measure),
     ("pods", events::pods),
     ("tls", events::pods_over_tls),
     ("shapes", events::other_shapes),
@@ -63,12 +71,27 @@ impl Input {
         self.generate(Shape::Pod, self.objects)
     }
 
+    /// The indexes of the objects that change in each round. A real server is slow, so that is one in twenty.
+    fn live_rounds(&self, objects: usize) -> impl Iterator<Item = Vec<usize>> {
+        (0..self.rounds).map(move |round| (round % 20..objects).step_by(20).collect())
+    }
+
+    /// How many small custom resources a real server gets: 500 by default.
+    fn few_objects(&self) -> usize {
+        (self.objects / 40).max(20)
+    }
+
+    /// How many Pods a real server gets for a short case: 1,500 by default.
+    fn few_pods(&self) -> usize {
+        3 * self.few_objects()
+    }
+
     /// Alternates the contenders, so that a change in the machine's load falls on both, and checks that they did the
-    /// same work. `sample` gives a value for each row.
-    fn contest<const N: usize>(
+    /// same work. `sample` gives a value for each row, and an account of the work.
+    fn contest<const N: usize, W: Debug + PartialEq>(
         &self,
         mut rows: [Row; N],
-        mut sample: impl FnMut(Side) -> Result<([f64; N], Work)>,
+        mut sample: impl FnMut(Side) -> Result<([f64; N], W)>,
     ) -> Result<Vec<Row>> {
         for _ in 0..self.repeats {
             let mut done = Vec::new();

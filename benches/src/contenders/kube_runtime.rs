@@ -10,10 +10,13 @@ use std::{
 
 use anyhow::Result;
 use futures::{Stream, StreamExt, TryStreamExt};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Pod},
+};
 use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
+    Api, Client, Resource, ResourceExt,
+    api::{PartialObjectMeta, Patch, PatchParams},
     runtime::{
         Controller, PredicateConfig, WatchStreamExt,
         controller::{self, Action},
@@ -25,18 +28,28 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{CONCURRENCY, Job, settings_for, status_of};
+use super::{
+    CONCURRENCY, Handler, Job,
+    handlers::{self, settings_for, status_of},
+};
 use crate::{
-    objects::Widget,
-    tally::{self, Subject},
+    objects::{Site, Widget},
+    tally::{self, Subject, Watched},
 };
 
 pub(super) async fn run<K: Subject>(job: Job) -> Result<()> {
     let client = Client::try_from(job.kube_config().await?)?;
-    if let Some(phase) = &job.phase {
-        return look_up(&job, client, phase).await;
+    match &job.handler {
+        Handler::Plain => plain::<K>(&job, client).await,
+        Handler::Lookups { phase } => look_up(&job, client, phase).await,
+        Handler::Operator => operate(&job, client).await,
+        Handler::List => list_pods(&job, client).await,
+        Handler::Compute { steps } => compute(&job, client, *steps).await,
     }
-    let (reader, objects) = watch::<K>(&job, &client);
+}
+
+async fn plain<K: Subject>(job: &Job, client: Client) -> Result<()> {
+    let (reader, objects) = watch::<K>(job, &client);
     let is_timed = job.is_timed;
     let reconcile = move |object: Arc<K>, _| async move {
         tally::reconcile(&*object, is_timed);
@@ -80,16 +93,70 @@ async fn look_up(job: &Job, client: Client, phase: &str) -> Result<()> {
     drive(controller(objects, widgets, true).run(reconcile, |_, _, _| Action::await_change(), Arc::new(lookups))).await
 }
 
-fn watch<K: Subject>(job: &Job, client: &Client) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + use<K>) {
-    let (reader, writer) = reflector::store();
+async fn operate(job: &Job, client: Client) -> Result<()> {
+    let (reader, sites) = watch::<Site>(job, &client);
+    // Children only trigger runs, so their metadata is enough and none is cached.
+    let children = Api::<PartialObjectMeta<Deployment>>::all(client.clone());
+    let children = watcher(children, watcher_config(job)).touched_objects();
+    let controller = controller(sites, reader, true).owns_stream(children);
+    drive(controller.run(deploy, |_, _, _| Action::await_change(), Arc::new(client))).await
+}
+
+async fn deploy(site: Arc<Site>, client: Arc<Client>) -> kube::Result<Action> {
+    let name = site.name_any();
+    let namespace = site.namespace().unwrap_or_default();
+    let mut desired = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "ownerReferences": [site.controller_owner_ref(&())]},
+    });
+    desired["spec"] = site.deployment_spec();
+    let deployments = Api::<Deployment>::namespaced(Client::clone(&client), &namespace);
+    let deployment = deployments.patch(&name, &PatchParams::apply("sites").force(), &Patch::Apply(desired)).await?;
+
+    let status = handlers::site_status(&site, &deployment);
+    if site.status.as_ref() != Some(&status) {
+        let sites = Api::<Site>::namespaced(Client::clone(&client), &namespace);
+        sites.patch_status(&name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await?;
+    }
+    handlers::count_site(&site, &deployment);
+    Ok(Action::await_change())
+}
+
+async fn list_pods(job: &Job, client: Client) -> Result<()> {
+    let (pods, changes) = watch::<Pod>(job, &client);
+    tokio::spawn(changes.for_each(|_| ready(())));
+    pods.wait_until_ready().await?;
+    let (reader, widgets) = watch::<Widget>(job, &client);
+    let reconcile = async |_: Arc<Widget>, pods: Arc<Store<Pod>>| {
+        handlers::count_pods(&pods.state());
+        Ok::<_, Infallible>(Action::await_change())
+    };
+    drive(controller(widgets, reader, false).run(reconcile, |_, never, _| match *never {}, Arc::new(pods))).await
+}
+
+async fn compute(job: &Job, client: Client, steps: u64) -> Result<()> {
+    let (reader, widgets) = watch::<Widget>(job, &client);
+    let reconcile = move |widget: Arc<Widget>, _| async move {
+        handlers::compute_for(&widget, steps);
+        Ok::<_, Infallible>(Action::await_change())
+    };
+    drive(controller(widgets, reader, false).run(reconcile, |_, never, _| match *never {}, Arc::new(()))).await
+}
+
+fn watcher_config(job: &Job) -> watcher::Config {
     // A streaming list never holds a whole page beside the cache.
-    let config = if job.must_page { watcher::Config::default() } else { watcher::Config::default().streaming_lists() };
-    let objects =
-        watcher(Api::<K>::all(client.clone()), config).modify(|object| object.meta_mut().managed_fields = None);
+    if job.must_page { watcher::Config::default() } else { watcher::Config::default().streaming_lists() }
+}
+
+fn watch<K: Watched>(job: &Job, client: &Client) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + use<K>) {
+    let (reader, writer) = reflector::store();
+    let objects = watcher(Api::<K>::all(client.clone()), watcher_config(job));
+    let objects = objects.modify(|object| object.meta_mut().managed_fields = None);
     (reader, objects.reflect(writer).applied_objects())
 }
 
-fn controller<K: Subject>(
+fn controller<K: Watched>(
     objects: impl Stream<Item = watcher::Result<K>> + Send + 'static,
     reader: Store<K>,
     is_filtered: bool,

@@ -1,6 +1,7 @@
 //! The programs under test. Each runs in a process of its own.
 
 pub(crate) mod engine;
+pub(crate) mod handlers;
 mod kube_runtime;
 
 use std::{io, path::PathBuf, thread, time::Duration};
@@ -9,10 +10,10 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::config::Kubeconfig;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::{runtime, sync::oneshot};
 
 use crate::{
-    objects::{Shape, Widget, WidgetStatus},
+    objects::{Shape, Widget},
     process,
     tally::{self, Subject},
 };
@@ -20,9 +21,6 @@ use crate::{
 const CONCURRENCY: u16 = 16;
 /// The line of input that asks a contender for its CPU time.
 pub(crate) const CPU_TIME: &str = "cpu";
-/// How many ConfigMaps there are for lookups, and how many of them a run reads.
-pub(crate) const SETTINGS: usize = 100;
-const READS: usize = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Side {
@@ -31,10 +29,27 @@ pub(crate) enum Side {
     Peer,
 }
 
-/// What a contender does. It watches one kind and calls [`tally::reconcile`] once a run, [`CONCURRENCY`] at a time.
+/// What a contender's runs do.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) enum Handler {
+    /// Calls [`tally::reconcile`] for objects of the job's shape.
+    #[default]
+    Plain,
+    /// Reconciles Widgets by [lookups](handlers::settings_for), and gives them a status with this phase.
+    Lookups { phase: String },
+    /// Applies a Deployment for each Site, and sets the Site's status from it.
+    Operator,
+    /// Lists every Pod for each Widget.
+    List,
+    /// [Computes](handlers::compute) this many steps for each Widget.
+    Compute { steps: u64 },
+}
+
+/// What a contender does, [`CONCURRENCY`] runs at a time.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Job {
     pub(crate) side: Side,
+    pub(crate) handler: Handler,
     pub(crate) shape: Shape,
     pub(crate) kubeconfig: PathBuf,
     pub(crate) state_dir: PathBuf,
@@ -44,8 +59,6 @@ pub(crate) struct Job {
     pub(crate) is_timed: bool,
     /// The server cannot stream a list.
     pub(crate) must_page: bool,
-    /// Reconcile Widgets by [lookups](settings_for), and give them a status with this phase.
-    pub(crate) phase: Option<String>,
     /// How long each run waits. This and the rest are for Decklog alone.
     pub(crate) pause: Duration,
     pub(crate) more_controllers: usize,
@@ -80,8 +93,13 @@ pub(crate) fn contend(job: Job) -> Result<()> {
         answer_harness();
         drop(is_needed);
     });
-    // One thread spends the least CPU on an event.
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let mut runtime = match (job.side, &job.handler) {
+        // kube-runtime spawns each run, so this gives it every core. Decklog starts its own threads.
+        (Side::Peer, Handler::Compute { .. }) => runtime::Builder::new_multi_thread(),
+        // One thread spends the least CPU on an event.
+        _ => runtime::Builder::new_current_thread(),
+    };
+    runtime.enable_all().build()?.block_on(async {
         match job.shape {
             Shape::Pod => job.run::<Pod>(stop).await,
             Shape::Widget => job.run::<Widget>(stop).await,
@@ -101,18 +119,4 @@ fn answer_harness() {
         let runs = line.parse().expect("the harness sends numbers");
         thread::spawn(move || println!("{}", serde_json::json!(tally::wait_for(runs))));
     }
-}
-
-/// The ConfigMaps that a Widget's run reads from a cache. It also asks an index for the Widgets of its group.
-fn settings_for(widget: &Widget) -> impl Iterator<Item = String> {
-    (0..READS).map(|number| format!("settings-{}", (widget.spec.size as usize + 7 * number) % SETTINGS))
-}
-
-fn status_of<'a>(
-    phase: &str,
-    settings: impl Iterator<Item = &'a ConfigMap>,
-    group: impl Iterator<Item = &'a Widget>,
-) -> WidgetStatus {
-    let entries = settings.map(|map| map.data.iter().flatten().count() as u64);
-    WidgetStatus { phase: phase.into(), count: entries.chain(group.map(|widget| widget.spec.size)).sum() }
 }

@@ -9,6 +9,7 @@ mod mix;
 mod ordered;
 mod pod;
 mod shapes;
+mod site;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -23,7 +24,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::holes::{Replica, Text};
-pub(crate) use self::shapes::{Widget, WidgetSpec, WidgetStatus};
+pub(crate) use self::{
+    shapes::{Widget, WidgetSpec, WidgetStatus},
+    site::{Site, SiteSpec, SiteStatus},
+};
 
 /// How many templates there are for Widgets and ConfigMaps. Pods have one for each workload of their [`mix`].
 const TEMPLATES: usize = 400;
@@ -183,6 +187,13 @@ impl Objects {
     pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<usize> {
         let key = format!("{namespace}/{name}");
         self.objects.binary_search_by(|object| object.key.cmp(&key)).ok()
+    }
+
+    /// An object as a value, to send to a real server.
+    pub(crate) fn value(&self, object: usize, revision: Revision) -> Value {
+        let mut json = String::new();
+        self.write(object, revision, Form::Whole, &mut json);
+        serde_json::from_str(&json).expect("a template is JSON")
     }
 
     /// Appends an object's JSON to `out`.
