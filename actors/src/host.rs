@@ -1,11 +1,24 @@
 //! The clock, randomness and threads, which a simulation replaces.
 
-use std::{io, sync::Arc, thread, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    sync::{Arc, mpsc},
+    task::Poll,
+    thread,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{task::LocalSet, time::Instant};
+use tokio::{
+    runtime::{Builder, LocalOptions},
+    time::Instant,
+};
 use tracing::subscriber::NoSubscriber;
+
+/// Decoding and comparing deep objects takes more stack than a spawned thread gets.
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 
 /// Where an engine gets time, randomness and threads.
 #[derive(Clone, Debug)]
@@ -41,23 +54,32 @@ impl Host {
     }
 
     /// Runs a future, with the tasks that it spawns, where it cannot block anything else.
+    ///
+    /// What it gives is dropped once those tasks are gone.
     pub(crate) fn isolate<F>(&self, name: &str, future: impl FnOnce() -> F + Send + 'static) -> io::Result<()>
     where
-        F: Future<Output = ()> + 'static,
+        F: Future + 'static,
     {
         if !self.has_threads() {
             tokio::task::spawn_local(future());
             return Ok(());
         }
         let subscriber = tracing::dispatcher::get_default(Clone::clone);
-        let runtime = Detached(Some(tokio::runtime::Builder::new_current_thread().enable_all().build()?));
-        // Decoding and comparing deep objects takes more stack than a spawned thread gets.
-        let builder = thread::Builder::new().name(name.replace('\0', "")).stack_size(8 << 20);
-        builder.spawn(move || {
+        let (report, started) = mpsc::channel();
+        thread::Builder::new().name(name.replace('\0', "")).stack_size(STACK_BYTES).spawn(move || {
             let _scope = (!subscriber.is::<NoSubscriber>()).then(|| tracing::dispatcher::set_default(&subscriber));
-            runtime.block_on(async { future().await });
+            match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+                Ok(runtime) => {
+                    report.send(Ok(())).ok();
+                    // As a task, since waking the future that a runtime blocks on costs two system calls.
+                    let output = runtime.block_on(async { tokio::task::spawn_local(future()).await });
+                    runtime.shutdown_background();
+                    drop(output);
+                }
+                Err(error) => _ = report.send(Err(error)),
+            }
         })?;
-        Ok(())
+        started.recv().map_err(io::Error::other)?
     }
 
     /// Does disk work off the current thread. Gives nothing if it panicked.
@@ -70,21 +92,17 @@ impl Host {
     }
 }
 
-/// A runtime that can be dropped anywhere, since it waits for nothing.
-struct Detached(Option<tokio::runtime::Runtime>);
-
-impl Detached {
-    fn block_on(self, future: impl Future<Output = ()>) {
-        LocalSet::new().block_on(self.0.as_ref().expect("only a drop takes it"), future);
-    }
-}
-
-impl Drop for Detached {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.0.take() {
-            runtime.shutdown_background();
+/// Lets whatever else is ready go first. Unlike tokio's `yield_now`, it makes no system call.
+pub(crate) async fn yield_once() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
         }
-    }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Handlers may ask for any duration. A century is as good as for ever, and every clock can hold it.

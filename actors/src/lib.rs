@@ -1,33 +1,37 @@
 //! Decklog's actors, which know objects only as bytes.
 //!
-//! An event goes one way: from the socket (`api`) to the kind's `supervisor`, which journals it and routes it to a
-//! controller's `handler` actor, whose run reaches the world through a [`Recorder`]. The `hub` starts and stops them.
+//! An event goes one way. The `client` reads it from the socket. The kind's `supervisor` commits it to its cache and
+//! the `journal`, and sends it to the `inbox` of each `controller`. That actor queues the keys and starts a `run` for
+//! each, whose requests go out through the `clusters`. The `runtime` starts and stops them all.
 
-mod api;
 mod backoff;
+mod client;
+mod clusters;
 mod contain;
 mod controller;
-mod events;
-mod handler;
 mod host;
-mod hub;
+mod inbox;
 mod journal;
-mod launch;
 mod lease;
 mod metrics;
-mod registry;
+mod run;
+mod runtime;
 mod signal;
+mod spec;
 mod status;
 mod supervisor;
-mod world;
+mod timeouts;
 
-pub use api::Connect;
+pub use client::Connect;
+pub use clusters::{Connector, Registry};
 pub use contain::panic_message;
-pub use controller::{Change, Clusters, ControllerSpec, Deliveries, Handler, Input, Outside, Route, Source, newest};
-pub use handler::Recorder;
 pub use host::Host;
-pub use launch::{Running, Setup, StartError, StatePlace, Timeouts, launch};
 pub use lease::LeaderElection;
-pub use registry::{Connector, Registry};
+pub use run::{Handler, Recorder};
+pub use runtime::{Running, Setup, StartError, StatePlace, launch};
 pub use signal::Signal;
+pub use spec::{
+    Arrived, Change, Clusters, ControllerSpec, Deliveries, Input, Outside, Route, RouteError, Source, newest,
+};
 pub use status::{CacheStatus, ClusterStatus, ControllerStatus, JournalStatus, LeaseStatus, Status};
+pub use timeouts::Timeouts;

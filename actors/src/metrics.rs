@@ -16,9 +16,9 @@ use prometheus_client::{
 
 use crate::{
     CacheStatus, ControllerStatus, JournalStatus, Status,
-    handler::{Meters, Outcomes},
+    controller::{ControllerHandle, Meters, Outcomes},
     host::between,
-    world::World,
+    run::Environment,
 };
 
 /// The priorities that controller-runtime gives fresh events and the first list.
@@ -26,15 +26,16 @@ const PRIORITIES: [&str; 2] = ["0", "-100"];
 
 type Labels = Vec<(&'static str, String)>;
 
-pub(crate) fn text(world: Arc<World>, status: Status) -> String {
+pub(crate) fn text(environment: Arc<Environment>, controllers: Vec<ControllerHandle>, status: Status) -> String {
     let (mut registry, mut text) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Scrape { world, status }));
+    registry.register_collector(Box::new(Scrape { environment, controllers, status }));
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     text
 }
 
 struct Scrape {
-    world: Arc<World>,
+    environment: Arc<Environment>,
+    controllers: Vec<ControllerHandle>,
     status: Status,
 }
 
@@ -47,18 +48,18 @@ struct Controller<'a> {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (desks, mut page) = (self.world.desks.read().clone(), Page(encoder));
+        let mut page = Page(encoder);
         let controllers = self.status.controllers.iter().flat_map(|status| {
-            let desk = desks.get(&status.name)?;
-            let (meters, concurrency) = (&desk.meters, desk.spec.concurrency);
+            let handle = self.controllers.iter().find(|handle| handle.spec().name == status.name)?;
+            let (meters, concurrency) = (handle.meters(), handle.spec().concurrency);
             Some(Controller { status, meters, outcomes: *meters.outcomes.lock(), concurrency })
         });
         let controllers: Vec<_> = controllers.collect();
         page.runs(&controllers)?;
-        page.queues(&controllers, self.world.host.now())?;
-        page.requests(&self.world)?;
+        page.queues(&controllers, self.environment.host.now())?;
+        page.requests(&self.environment)?;
         page.lease(&self.status)?;
-        page.journal(&self.world, &self.status)?;
+        page.journal(&self.environment, &self.status)?;
         page.caches(&self.status.caches)
     }
 }
@@ -95,7 +96,7 @@ impl Page<'_> {
         })?;
         self.gauge("controller_runtime_max_concurrent_reconciles", "Runs allowed at once", rows, |it| it.concurrency)?;
         self.gauge("controller_runtime_active_workers", "Runs under way", rows, |it| it.status.running.len())?;
-        self.gauge("decklog_controller_blocked", "Whether a handler blocks its thread", rows, |it| {
+        self.gauge("decklog_controller_blocked", "Whether the app's code blocks its thread", rows, |it| {
             it.status.blocked.into()
         })
     }
@@ -111,9 +112,7 @@ impl Page<'_> {
             Vec::from_iter(it.status.running_since.iter().map(|since| between(*since, now).as_secs_f64()))
         };
         self.gauge("workqueue_depth", "Keys that wait for their turn", &Vec::from_iter(depths), |depth| *depth)?;
-        self.counter("workqueue_adds", "Keys that have got in line", rows, |it| {
-            it.meters.turns.load(Relaxed) + it.status.waiting as u64
-        })?;
+        self.counter("workqueue_adds", "Keys that have got in line", rows, |it| it.meters.adds.load(Relaxed))?;
         self.counter(
             "workqueue_retries",
             "Runs that are to be done again",
@@ -130,10 +129,10 @@ impl Page<'_> {
         })
     }
 
-    fn requests(&mut self, world: &World) -> fmt::Result {
+    fn requests(&mut self, environment: &Environment) -> fmt::Result {
         // Two clusters may have one host.
         let mut counts = BTreeMap::<Labels, u64>::new();
-        for traffic in world.connections.read().values().map(|connection| &connection.traffic) {
+        for traffic in environment.clusters.connections().iter().map(|connection| &connection.traffic) {
             for ((method, status), count) in &*traffic.requests.lock() {
                 let code = status.map_or("<error>".into(), |status| status.to_string());
                 *counts
@@ -150,8 +149,8 @@ impl Page<'_> {
         self.counter("leader_election_slowpath", "Renewals that had to read the Lease", rows, |it| it.slow_renewals)
     }
 
-    fn journal(&mut self, world: &World, status: &Status) -> fmt::Result {
-        let (one, totals) = (&[(Labels::new(), ())], world.journal.totals());
+    fn journal(&mut self, environment: &Environment, status: &Status) -> fmt::Result {
+        let (one, totals) = (&[(Labels::new(), ())], environment.journal.totals());
         let is_recording = status.journal == JournalStatus::Recording;
         self.gauge("decklog_journal_recording", "Whether the journal is being written", one, |()| is_recording.into())?;
         self.counter("decklog_journal_records", "The position of the last record", one, |()| status.position)?;

@@ -76,7 +76,7 @@ pub struct ControllerStatus {
     pub collapses: u64,
     /// When the next timer of any key is due.
     pub next_due: Option<Timestamp>,
-    /// Whether a handler has kept the controller's thread from doing anything else for seconds.
+    /// Whether a handler, predicate or map function has kept one of the controller's threads from doing anything else for seconds.
     pub blocked: bool,
 }
 

@@ -3,6 +3,7 @@
 //! The [`State`] of an engine is the fold of its [`Record`]s. A live engine, a restart and a replay
 //! all reach it through [`State::apply`], so they cannot disagree about what a cache held.
 
+mod applies;
 pub mod cache;
 pub mod diff;
 mod error;

@@ -6,8 +6,8 @@ use imbl::OrdMap;
 use jiff::Timestamp;
 
 use crate::{
-    Cache, CacheId, Entry, Kept, Key, Kind, Name, Object, Position, Record, Schedule, Scope, Start, Via, Work,
-    object::Dictionary,
+    Applied, ApplyId, Cache, CacheId, Entry, Kept, Key, Kind, Name, Object, Position, Record, Schedule, Scope, Start,
+    Via, Work, applies::Applies, object::Dictionary,
 };
 
 /// Everything that an engine knows as of one position. A clone costs nothing and never changes.
@@ -20,6 +20,8 @@ pub struct State {
     caches: OrdMap<CacheId, Cache>,
     dictionaries: OrdMap<u32, (CacheId, Arc<Dictionary>)>,
     work: OrdMap<(Name, Key), Work>,
+    routed: OrdMap<Name, Position>,
+    applies: Applies,
     kept: Option<Arc<Kept>>,
     is_stopped: bool,
 }
@@ -50,6 +52,11 @@ impl State {
     /// What the engine was last started with.
     pub fn start(&self) -> Option<&Arc<Start>> {
         self.start.as_ref().map(|(_, start)| start)
+    }
+
+    /// Where the journal has that start.
+    pub fn started_at(&self) -> Position {
+        self.start.as_ref().map_or(0, |(position, _)| *position)
     }
 
     /// The clusters that have joined, in order of their names. The local cluster is not among them.
@@ -103,6 +110,21 @@ impl State {
         self.work.get(&(controller.clone(), key.clone())).map(|work| work.schedule).unwrap_or_default()
     }
 
+    /// Whether a key is on record as [triggered](Record::Triggered).
+    pub fn is_triggered(&self, controller: &Name, key: &Key) -> bool {
+        self.work.get(&(controller.clone(), key.clone())).is_some_and(|work| work.is_triggered)
+    }
+
+    /// The position up to which a controller has [routed](Record::Routed) every change.
+    pub fn routed(&self, controller: &str) -> Option<Position> {
+        self.routed.get(controller).copied()
+    }
+
+    /// What a field manager last applied to an object, and where the journal has that.
+    pub fn applied(&self, id: &ApplyId) -> Option<&(Position, Arc<Applied>)> {
+        self.applies.get(id)
+    }
+
     /// Takes in the next record. Whatever refers to something that a gap swallowed is passed over.
     pub fn apply(&mut self, Entry { position, time, record, .. }: &Entry) {
         (self.position, self.time) = (*position, *time);
@@ -119,7 +141,20 @@ impl State {
                 self.clusters.remove(name).iter().flat_map(|cluster| &cluster.caches).for_each(|id| self.close(*id));
                 self.forget_work(|(_, key)| key.cluster() == &**name);
             }
-            Record::Retired(name) => self.forget_work(|(controller, _)| controller == name),
+            Record::Retired(name) => {
+                self.forget_work(|(controller, _)| controller == name);
+                self.routed.remove(name);
+            }
+            Record::Routed(name) => {
+                self.routed.insert(name.clone(), *position);
+            }
+            Record::Triggered { controller, key, is_pending } => {
+                self.edit_work(controller, key, |work| work.is_triggered = *is_pending);
+            }
+            Record::Applied { id, applied: Some(applied) } => {
+                self.applies.insert(*position, id, applied, self.caches.values());
+            }
+            Record::Applied { id, applied: None } => self.applies.remove(id),
             Record::Opened { cluster, scope } => {
                 self.clusters.entry(cluster.clone()).or_default().caches.push(*position);
                 self.caches.insert(*position, Cache::new(*position, cluster.clone(), scope.clone()));
@@ -131,7 +166,10 @@ impl State {
                 self.edit(*cache, |cache| cache.dictionary = Some(dictionary.clone()));
             }
             Record::Changed { cache, object, via } => self.edit(*cache, |c| c.observe(*position, object, false, *via)),
-            Record::Removed { cache, object, via } => self.edit(*cache, |c| c.observe(*position, object, true, *via)),
+            Record::Removed { cache, object, via } => {
+                self.edit(*cache, |c| c.observe(*position, object, true, *via));
+                self.applies.remove_object(object);
+            }
             Record::Overlaid { cache, key, overlay } => self.edit(*cache, |c| c.place(*position, key, overlay)),
             Record::Synced { cache, began, version, binding } => {
                 self.edit(*cache, |cache| cache.confirm(*position, *began, version, binding));
@@ -145,7 +183,7 @@ impl State {
                     work.deletions.push(deletion.clone());
                 }
             }),
-            Record::Settled { controller, key, uid } => {
+            Record::Settled { controller, key, uid } | Record::Dismissed { controller, key, uid } => {
                 self.edit_work(controller, key, |work| work.deletions.retain(|owed| owed.last.uid() != uid));
             }
             Record::Stopped => self.is_stopped = true,
@@ -217,12 +255,17 @@ impl State {
         for (cache, dictionary) in self.dictionaries.values().cloned().chain(in_use) {
             now(Record::Trained { cache, dictionary });
         }
-        for ((controller, key), Work { schedule, deletions }) in &self.work {
+        for ((controller, key), Work { schedule, deletions, is_triggered }) in &self.work {
+            if *is_triggered {
+                now(Record::Triggered { controller: controller.clone(), key: key.clone(), is_pending: true });
+            }
             now(Record::Scheduled { controller: controller.clone(), key: key.clone(), schedule: *schedule });
             deletions
                 .iter()
                 .for_each(|owed| now(Record::Owed { controller: controller.clone(), deletion: owed.clone() }));
         }
+        records
+            .extend(self.routed.iter().map(|(controller, position)| (*position, Record::Routed(controller.clone()))));
         for cache in self.caches() {
             for (key, (position, overlay)) in cache.slots().flat_map(|(key, slot)| Some((key, slot.placed_overlay()?)))
             {
@@ -240,6 +283,13 @@ impl State {
                 let record = Record::Changed { cache: cache.id(), object: slot.watched()?.clone(), via: Via::Sync };
                 Some(Entry::new(slot.watched_at(), self.time, record))
             })
+        })
+    }
+
+    /// A record for each apply that is remembered. They follow the objects, by which their number is bounded.
+    pub(crate) fn applies(&self) -> impl Iterator<Item = Entry> {
+        self.applies.iter().map(|(id, (position, applied))| {
+            Entry::new(*position, self.time, Record::Applied { id: id.clone(), applied: Some(applied.clone()) })
         })
     }
 
@@ -297,7 +347,7 @@ impl State {
         let id = (controller.clone(), key.clone());
         let work = self.work.entry(id.clone()).or_default();
         change(work);
-        if work.schedule == Schedule::default() && work.deletions.is_empty() {
+        if work.schedule == Schedule::default() && work.deletions.is_empty() && !work.is_triggered {
             self.work.remove(&id);
         }
     }

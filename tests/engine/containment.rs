@@ -89,6 +89,127 @@ async fn a_handler_that_blocks_its_thread_is_reported_and_holds_up_no_shutdown()
     );
 }
 
+/// Blocks the thread that passes it, while it is shut.
+#[derive(Clone, Default)]
+struct Gate(Arc<parking_lot::RwLock<()>>);
+
+impl Gate {
+    fn pass(&self) {
+        drop(self.0.read());
+    }
+}
+
+#[tokio::test]
+#[expect(clippy::await_holding_lock, reason = "that is what blocks the controller")]
+async fn a_predicate_or_map_function_that_blocks_stops_only_its_controller_and_is_reported() {
+    for is_map in [false, true] {
+        let Some(scene) = Scene::new().await else { return };
+        let (gate, of_blocked, of_other) = (Gate::default(), Seen::new(), Seen::new());
+        let note = with(&of_blocked, |map: Arc<ConfigMap>, _, seen| async move {
+            seen.push(map.name_any());
+            Ok(Action::done())
+        });
+        let (blocked, shared) = (Controller::new("blocked").reconcile(note), gate.clone());
+        let blocked = if is_map {
+            blocked.watches(move |_: &ConfigMap| {
+                shared.pass();
+                []
+            })
+        } else {
+            blocked.when(Predicate::new(move |_, _| {
+                shared.pass();
+                true
+            }))
+        };
+        let options = scene.options().timeouts(Timeouts { blocked: SECOND / 2, ..Timeouts::default() });
+        let engine = scene.start_with(app(blocked).controller(observer(&of_other)), options).await;
+
+        let shut = gate.0.write();
+        scene.put("a", "1").await;
+        assert!(scene.log.line("has blocked its thread").await.contains(r#"controller="blocked""#));
+        let (_, health) = crate::production::ask(&engine, "/healthz").await;
+        assert!(health.contains("[!]controller blocked: "), "{health}");
+        others_go_on(&scene, &of_other).await;
+        engine.context().create(&scene_map(&scene, "written")).await.unwrap();
+        of_other.has("written=").await;
+        drop(shut);
+        of_blocked.at_least(3).await;
+        assert_eq!(of_blocked.sorted(), ["a", "later", "written"]);
+    }
+}
+
+fn scene_map(scene: &Scene<'_>, name: &str) -> ConfigMap {
+    let mut map = config_map(name, "");
+    map.metadata.namespace = Some(scene.namespace.clone());
+    map
+}
+
+#[tokio::test]
+#[expect(clippy::await_holding_lock, reason = "that is what blocks the controller")]
+async fn a_controller_whose_inbox_overflows_catches_up_from_the_caches() {
+    let Some(scene) = Scene::new().await else { return };
+    for name in ["changed", "deleted", "enqueued", "replaced", "unchanged"] {
+        scene.put(name, "1").await;
+    }
+    let (gate, seen) = (Gate::default(), Seen::new());
+    let shared = gate.clone();
+    let waits = Predicate::new(move |_, _| {
+        shared.pass();
+        true
+    });
+    let options = scene.options().timeouts(Timeouts { blocked: SECOND / 2, ..Timeouts::default() });
+    let engine = scene.start_with(app(observer(&seen).when(waits)), options).await;
+    seen.at_least(5).await;
+
+    let (shut, host) = (gate.0.write(), engine.context());
+    scene.put("first", "1").await;
+    scene.log.line("has blocked its thread").await;
+    for _ in 0..70_000 {
+        host.enqueue("observer", (&scene.namespace, "first")).unwrap();
+    }
+    host.enqueue("observer", (&scene.namespace, "enqueued")).unwrap();
+    scene.put("brief", "1").await;
+    for name in ["brief", "deleted", "replaced"] {
+        scene.delete::<ConfigMap>(name).await;
+    }
+    for (name, text) in [("changed", "2"), ("changed", "3"), ("replaced", "2"), ("new", "1")] {
+        scene.put(name, text).await;
+    }
+    until("the cache follows", || host.get::<ConfigMap>((&scene.namespace, "new")).unwrap().is_some()).await;
+    drop(shut);
+
+    scene.log.line("catches up from the caches").await;
+    seen.has("new=1").await;
+    others_go_on(&scene, &seen).await;
+    idle(&engine).await;
+    let since = std::collections::BTreeSet::from_iter(seen.all().split_off(5));
+    let expected = "-brief=1 -deleted=1 -replaced=1 changed=3 enqueued=1 first=1 later=1 new=1 replaced=2";
+    assert_eq!(Vec::from_iter(since).join(" "), expected);
+}
+
+#[tokio::test]
+async fn runs_that_compute_are_spread_over_the_cores() {
+    let Some(scene) = Scene::new().await else { return };
+    scene.fill::<ConfigMap>(20, |_| json!({})).await;
+    let build = |seen: &Seen<usize>| {
+        let computing = Arc::new(AtomicUsize::new(0));
+        let compute = with(&(seen.clone(), computing), |_: Arc<ConfigMap>, _, (seen, computing)| async move {
+            let at_once = computing.fetch_add(1, SeqCst) + 1;
+            std::thread::sleep(SECOND / 20);
+            computing.fetch_sub(1, SeqCst);
+            seen.push(at_once);
+            Ok(Action::done())
+        });
+        app(Controller::new("computer").reconcile(compute))
+    };
+    let seen = Seen::new();
+    let engine = scene.start(build(&seen)).await;
+    let cores = std::thread::available_parallelism().unwrap().get();
+    assert!(seen.at_least(20).await.into_iter().max() >= Some(cores.min(2)), "{seen:?}");
+    engine.shutdown().await;
+    scene.state.assert_replays(|| build(&Seen::new()));
+}
+
 #[tokio::test]
 async fn a_predicate_map_or_index_that_panics_costs_only_its_own_answer() {
     let Some(scene) = Scene::new().await else { return };

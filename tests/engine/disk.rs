@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::{
     production::{ask, scrape},
     support::*,
+    websites::{Website, converged, site},
 };
 
 #[tokio::test]
@@ -216,6 +217,26 @@ async fn a_gap_that_is_open_at_a_stop_is_marked() {
         engine.shutdown().await;
         assert_gap(&scene, reason);
     }
+}
+
+#[tokio::test]
+async fn a_process_that_is_stopped_while_it_writes_has_no_gap() {
+    let Some(scene) = Scene::new().await else { return };
+    Operator::install_crds(scene.server).await;
+    let running = Operator::synced(&scene, &["run"]).await;
+    for round in 1..=4 {
+        let before = scene.proxy.requests(Match::writes()).len();
+        let interrupt = async {
+            until("it writes", || scene.proxy.requests(Match::writes()).len() > before + 5).await;
+            running.signal("STOP");
+            tokio::time::sleep(13 * SECOND / 10).await;
+            running.signal("CONT");
+        };
+        tokio::join!(scene.fill::<Website>(40, |_| site(round)), interrupt);
+    }
+    converged(&scene).await;
+    running.stop().await;
+    operator(&["journal", "verify", scene.state.path()]).exits(0);
 }
 
 #[tokio::test]

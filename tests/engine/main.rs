@@ -17,6 +17,8 @@ mod secrets;
 mod services;
 mod stored;
 mod support;
+mod triggers;
+mod unchanged;
 mod verdicts;
 mod watches;
 mod websites;

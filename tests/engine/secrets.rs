@@ -87,7 +87,7 @@ async fn a_secrets_contents_reach_only_the_handler() {
         let metadata = json!({"annotations": {"note": format!("note {index}. ").repeat(1000)}});
         json!({"metadata": metadata, "stringData": {"created": MARKER.repeat(40)}})
     };
-    scene.fill::<Secret>(150, bulky).await;
+    scene.fill::<Secret>(300, bulky).await;
     let seen = Seen::new();
     let engine = scene.start(build(&seen)).await;
     let file = scene.state.beside("secret.json", json!(secret("by-kubectl", json!({"created": MARKER}))).to_string());
@@ -100,7 +100,7 @@ async fn a_secrets_contents_reach_only_the_handler() {
 
     let seen = Seen::new();
     let engine = scene.start(build(&seen)).await;
-    assert!(seen.at_least(152).await.iter().all(|note| note.contains(MARKER)), "a restart shows no placeholder");
+    assert!(seen.at_least(302).await.iter().all(|note| note.contains(MARKER)), "a restart shows no placeholder");
     engine.shutdown().await;
     assert!(scene.state.entries().iter().any(|entry| matches!(entry.record, Record::Trained { .. })));
     assert_withheld(&scene);

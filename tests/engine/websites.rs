@@ -89,8 +89,8 @@ async fn sigkill_hides_no_write_and_a_restart_converges() {
 
     for round in 1..=decklog_tests::share(6, 50) {
         scene.fill::<Website>(SITES, |_| site(round)).await;
-        // Half of the kills fall in the start, and half among the three writes that each site needs.
-        let kill_at = writes() + if random.bool() { 0 } else { random.usize(1..3 * SITES) };
+        // Half of the kills fall in the start, and half among the two writes that a change to each site needs.
+        let kill_at = writes() + if random.bool() { 0 } else { random.usize(1..2 * SITES) };
         let doomed = Operator::spawn(&scene, &["run"]);
         let is_in_start = writes() == kill_at;
         let moment = async {

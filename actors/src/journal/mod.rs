@@ -2,24 +2,34 @@
 
 mod writer;
 
-use std::{collections::BTreeMap, convert::identity, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use decklog_store::{Entry, Outcome, Position, Record, RunId, SealingKey, State};
+use decklog_store::{Entry, Outcome, Position, Record, RunId, SealingKey, State, storage::Storage};
+use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
-    sync::Notify,
-    time::{Instant, timeout, timeout_at},
+    sync::{Notify, oneshot},
+    time::{sleep, timeout},
 };
 pub(crate) use writer::Writer;
 
-use crate::{Host, JournalStatus, Signal};
+use crate::{Host, JournalStatus};
 
-/// How long an action waits for a disk that takes nothing.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// How long it waits for a disk that is working through a backlog, such as a large sync.
-const PATIENCE_WITH_PROGRESS: Duration = Duration::from_secs(5);
+/// The disk's time is counted in these. A process that was stopped or starved sees one, however long that lasted.
+const TICK: Duration = Duration::from_millis(100);
+/// How many an action waits for one call to the disk.
+const TICKS_FOR_A_CALL: u32 = 10;
+/// How many it waits for a disk that is working through a backlog, such as a large sync.
+const TICKS_FOR_A_BACKLOG: u32 = 50;
 /// How long records that nobody waits for are gathered into one block.
-const GATHERING: Duration = Duration::from_millis(20);
+const GATHERING: Duration = Duration::from_millis(100);
 const BATCH_ENTRIES: usize = 1024;
 /// Past this many unwritten records, whoever makes more waits for the writer.
 const BACKLOG_ENTRIES: usize = 8 * BATCH_ENTRIES;
@@ -28,21 +38,33 @@ const BACKLOG_ENTRIES: usize = 8 * BATCH_ENTRIES;
 pub(crate) struct Journal {
     host: Host,
     key: Option<SealingKey>,
+    /// Where earlier records can be read. The writer holds it, and so lets go of the state directory when it ends.
+    storage: Option<Weak<dyn Storage>>,
     head: Mutex<Head>,
     has_entries: Notify,
     is_urgent: Notify,
-    /// The last position that the operating system has. It is also touched for each block on the way there.
-    written: Signal<Position>,
+    /// Counts each start and end of the writer's calls to the disk, and so is odd during one.
+    disk_calls: AtomicU64,
 }
 
 struct Head {
     state: State,
     unwritten: Vec<Entry>,
+    /// The last position that the operating system has.
+    written: Position,
+    /// What is to be done once it has a position.
+    waiting: Vec<(Position, Box<dyn FnOnce() + Send>)>,
     status: JournalStatus,
     /// Why records went missing, until a gap record that says so is on disk.
     unmarked_gap: Option<String>,
-    open_runs: BTreeMap<RunId, jiff::Timestamp>,
+    open_runs: BTreeMap<RunId, Timestamp>,
     totals: Totals,
+}
+
+impl Head {
+    fn owes(&self, position: Position) -> bool {
+        self.written < position && self.status == JournalStatus::Recording
+    }
 }
 
 /// Since the engine started.
@@ -56,6 +78,8 @@ pub(crate) struct Totals {
 pub(crate) struct Locked<'a> {
     journal: &'a Journal,
     head: MutexGuard<'a, Head>,
+    /// Records that are made in one step have one time.
+    time: Option<Timestamp>,
 }
 
 impl Locked<'_> {
@@ -74,11 +98,12 @@ impl Locked<'_> {
             clear()?.sealed(key)
         });
         let head = &mut *self.head;
-        let (position, time) = (head.state.position() + 1, self.journal.host.now());
-        match record {
-            Record::RunStarted(_) => drop(head.open_runs.insert(position, time)),
-            Record::RunEnded { run, .. } => drop(head.open_runs.remove(&run)),
-            _ => {}
+        let position = head.state.position() + 1;
+        let time = *self.time.get_or_insert_with(|| self.journal.host.now());
+        if let Record::RunStarted(_) = record {
+            head.open_runs.insert(position, time);
+        } else if let Record::RunEnded { run, .. } = record {
+            head.open_runs.remove(&run);
         }
         let entry = head.state.append(Entry { position, time, record, sealed });
         if head.status == JournalStatus::Recording {
@@ -102,11 +127,31 @@ impl Locked<'_> {
 }
 
 impl Journal {
-    pub(crate) fn new(host: Host, key: Option<SealingKey>, state: State, status: JournalStatus) -> Self {
-        let written = Signal::new(state.position());
-        let (unwritten, unmarked_gap, open_runs, totals) = Default::default();
-        let head = Mutex::new(Head { state, unwritten, status, unmarked_gap, open_runs, totals });
-        Self { host, key, head, has_entries: Notify::new(), is_urgent: Notify::new(), written }
+    /// Without storage, it records nothing.
+    pub(crate) fn new(host: Host, key: Option<SealingKey>, state: State, storage: Option<Arc<dyn Storage>>) -> Self {
+        let head = Head {
+            written: state.position(),
+            state,
+            unwritten: Vec::new(),
+            waiting: Vec::new(),
+            status: if storage.is_some() { JournalStatus::Recording } else { JournalStatus::Off },
+            unmarked_gap: None,
+            open_runs: BTreeMap::new(),
+            totals: Totals::default(),
+        };
+        Self {
+            host,
+            key,
+            storage: storage.as_ref().map(Arc::downgrade),
+            head: Mutex::new(head),
+            has_entries: Notify::new(),
+            is_urgent: Notify::new(),
+            disk_calls: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn storage(&self) -> Option<Arc<dyn Storage>> {
+        self.storage.as_ref()?.upgrade()
     }
 
     pub(crate) fn totals(&self) -> Totals {
@@ -114,7 +159,7 @@ impl Journal {
     }
 
     pub(crate) fn lock(&self) -> Locked<'_> {
-        Locked { journal: self, head: self.head.lock() }
+        Locked { journal: self, head: self.head.lock(), time: None }
     }
 
     pub(crate) fn append(&self, record: Record) -> Position {
@@ -130,26 +175,63 @@ impl Journal {
         self.head.lock().status.clone()
     }
 
+    /// Calls `action` once every record so far would outlive `kill -9`, or else gives up on the disk and opens a gap.
+    ///
+    /// The writer's thread makes the call, so the caller is not woken just to pass it on. The future only keeps watch
+    /// on the disk, and need not be awaited to its end.
+    pub(crate) fn after_flush(&self, action: impl FnOnce() + Send + 'static) -> impl Future<Output = ()> {
+        let mut head = self.head.lock();
+        let position = head.state.position();
+        if head.owes(position) {
+            head.waiting.push((position, Box::new(action)));
+            drop(head);
+            self.is_urgent.notify_one();
+        } else {
+            drop(head);
+            action();
+        }
+        self.watch_disk(position)
+    }
+
     /// Waits until every record so far would outlive `kill -9`, or else gives up on the disk and opens a gap.
     pub(crate) async fn flushed(&self) {
-        let target = self.head.lock().state.position();
-        let deadline = Instant::now() + PATIENCE_WITH_PROGRESS;
-        loop {
-            let progress = self.written.updated();
-            if self.written.get() >= target || self.status() != JournalStatus::Recording {
+        let (done, is_done) = oneshot::channel::<()>();
+        let watch = self.after_flush(|| drop(done));
+        tokio::select! {
+            biased;
+            _ = is_done => {}
+            () = watch => {}
+        }
+    }
+
+    async fn watch_disk(&self, position: Position) {
+        let (mut call, mut ticks_of_call) = (0, 0);
+        for ticks in 1.. {
+            sleep(TICK).await;
+            if !self.head.lock().owes(position) {
                 return;
             }
-            self.is_urgent.notify_one();
-            if timeout_at(deadline.min(Instant::now() + PATIENCE), progress).await.is_err() {
-                self.suspend("the disk is too slow".into());
+            let now = self.disk_calls.load(Relaxed);
+            ticks_of_call = if now == call && now % 2 == 1 { ticks_of_call + 1 } else { 0 };
+            call = now;
+            if ticks_of_call >= TICKS_FOR_A_CALL || ticks >= TICKS_FOR_A_BACKLOG {
+                return self.suspend("the disk is too slow".into());
             }
         }
     }
 
-    /// Bounds the unwritten records.
-    pub(crate) async fn has_room(&self) {
-        if self.head.lock().unwritten.len() > BACKLOG_ENTRIES {
-            self.flushed().await;
+    /// Whether so many records are unwritten that whoever makes more should wait until they are [flushed](Self::flushed).
+    pub(crate) fn is_behind(&self) -> bool {
+        self.head.lock().unwritten.len() > BACKLOG_ENTRIES
+    }
+
+    /// Carries out the actions that need wait no longer.
+    fn release(&self, mut head: MutexGuard<'_, Head>) {
+        let written = if head.status == JournalStatus::Recording { head.written } else { Position::MAX };
+        let due = Vec::from_iter(head.waiting.extract_if(.., |(position, _)| *position <= written));
+        drop(head);
+        for (_, action) in due {
+            action();
         }
     }
 
@@ -162,6 +244,7 @@ impl Journal {
         }
         locked.append(Record::Stopped);
         locked.head.status = JournalStatus::Closed;
+        self.release(locked.head);
         self.wake_writer();
     }
 
@@ -174,8 +257,7 @@ impl Journal {
         let is_new = head.unmarked_gap.is_none();
         head.totals.gaps += u64::from(is_new);
         head.unmarked_gap.get_or_insert_with(|| reason.clone());
-        drop(head);
-        self.written.update(identity);
+        self.release(head);
         self.wake_writer();
         // Not left to the writer, which a stalled disk holds up.
         if is_new {
@@ -188,8 +270,43 @@ impl Journal {
         self.is_urgent.notify_one();
     }
 
+    /// The pause comes first, so that a steady stream of records wakes the writer once for each block.
     async fn needs_writer(&self) {
-        self.has_entries.notified().await;
         timeout(GATHERING, self.is_urgent.notified()).await.ok();
+        self.has_entries.notified().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use decklog_store::storage::Memory;
+    use futures::poll;
+    use tokio::time::advance;
+
+    use super::*;
+
+    /// The journal's status after an action has waited through these steps of the clock.
+    async fn status_after(is_in_a_call: bool, steps: &[Duration]) -> JournalStatus {
+        let storage: Arc<dyn Storage> = Arc::new(Memory::default());
+        let journal = Journal::new(Host::real(), None, State::default(), Some(storage));
+        journal.append(Record::Stopped);
+        journal.disk_calls.store(is_in_a_call.into(), Relaxed);
+        let mut flushed = std::pin::pin!(journal.flushed());
+        for step in steps {
+            if poll!(&mut flushed).is_ready() {
+                break;
+            }
+            advance(*step).await;
+        }
+        journal.status()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_time_that_the_disk_took_while_the_process_ran_opens_a_gap() {
+        let gap = JournalStatus::Gap("the disk is too slow".into());
+        assert_eq!(status_after(true, &[Duration::from_secs(60); 4]).await, JournalStatus::Recording);
+        assert_eq!(status_after(false, &[TICK; 20]).await, JournalStatus::Recording);
+        assert_eq!(status_after(true, &[TICK; 20]).await, gap);
+        assert_eq!(status_after(false, &[TICK; 60]).await, gap);
     }
 }

@@ -1,11 +1,15 @@
 //! The actor that puts records on disk. Whatever can wait long on the disk, it leaves to background jobs.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use actix::prelude::*;
 use decklog_store::{
     Entry, Position, State,
-    journal::{Recovered, Retention, Segment, write_checkpoint},
+    journal::{Recovered, Retention, Segment, pack_segments, write_checkpoint},
     snapshot::Snapshot,
     storage::Storage,
 };
@@ -24,7 +28,6 @@ const LONGEST_PIN: Duration = Duration::from_secs(3600);
 /// How long a disk that failed is left alone.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
 pub(crate) struct Writer {
     journal: Arc<Journal>,
     storage: Arc<dyn Storage>,
@@ -105,7 +108,11 @@ impl Writer {
     }
 
     fn due_snapshot(&self) -> Option<&Snapshot> {
-        self.snapshot.as_ref().filter(|_| self.bytes_to_snapshot == 0 && Instant::now() >= self.snapshot_at)
+        // A state with no cache large enough to compress is read from the journal in less time than sled takes.
+        let is_large = || self.journal.head.lock().state.caches().any(|cache| cache.dictionary().is_some());
+        self.snapshot
+            .as_ref()
+            .filter(|_| self.bytes_to_snapshot == 0 && Instant::now() >= self.snapshot_at && is_large())
     }
 
     fn append(&mut self, entries: &[Entry], context: &mut Context<Self>) -> io::Result<()> {
@@ -117,10 +124,13 @@ impl Writer {
             self.generation.appended_bytes += bytes;
             self.bytes_to_snapshot = self.bytes_to_snapshot.saturating_sub(bytes);
             self.journal.head.lock().totals.bytes += bytes;
-            self.journal.written.update(std::convert::identity);
+            // One call has ended and the next begins.
+            self.journal.disk_calls.fetch_add(2, Relaxed);
         })?;
         self.segment = Some(segment);
-        self.journal.written.update(|_| last.position);
+        let mut head = self.journal.head.lock();
+        head.written = last.position;
+        self.journal.release(head);
         self.plan_sync(context);
         Ok(())
     }
@@ -130,13 +140,13 @@ impl Writer {
             return;
         }
         context.run_later(SYNC_INTERVAL, |writer, context| {
-            let (segment, covered) = (writer.segment.clone(), writer.journal.written.get());
+            let (segment, covered) = (writer.segment.clone(), writer.journal.head.lock().written);
             let job = writer.journal.host.clone().blocking(move || segment.map_or(Ok(()), |segment| segment.sync()));
             context.spawn(job.into_actor(writer).map(move |synced, writer, context| {
                 writer.is_sync_planned = false;
                 match synced {
                     Some(Err(cause)) => writer.fail(&cause),
-                    _ if writer.journal.written.get() > covered => writer.plan_sync(context),
+                    _ if writer.journal.head.lock().written > covered => writer.plan_sync(context),
                     _ => {}
                 }
             }));
@@ -145,9 +155,9 @@ impl Writer {
 
     fn fail(&mut self, cause: &io::Error) {
         self.segment = None;
-        self.make_room(cause);
         self.retry_at = Instant::now() + RETRY_INTERVAL;
         self.journal.suspend(format!("cannot write to {}: {cause}", self.storage));
+        self.make_room(cause);
         // These would start a segment after the lost records with no gap marked.
         self.journal.head.lock().unwritten.clear();
         self.journal.wake_writer();
@@ -226,6 +236,9 @@ impl Writer {
             let pinned =
                 journal.head.lock().open_runs.clone().into_iter().find(is_alive).map_or(Position::MAX, |(run, _)| run);
             if checkpoint {
+                if let Err(cause) = pack_segments(&*storage, state.position()) {
+                    tracing::warn!(%cause, "cannot compress a segment; it stays as it is");
+                }
                 retention.enforce(&*storage, pinned, state.time())?;
             }
             io::Result::Ok((length, snapshot.and_then(|snapshot| save(&snapshot, &state))))
@@ -260,7 +273,7 @@ impl Writer {
         let state = self.journal.view();
         // A snapshot from behind a gap would hide from the next start that readers need a checkpoint.
         let is_whole = !self.needs_checkpoint && self.journal.head.lock().unmarked_gap.is_none();
-        let is_recorded = is_whole && self.journal.written.get() >= state.position();
+        let is_recorded = is_whole && self.journal.head.lock().written >= state.position();
         if self.segment.take().is_some_and(|segment| segment.sync().is_ok()) && is_recorded {
             self.snapshot.as_ref().map(|snapshot| save(snapshot, &state));
         }
@@ -278,6 +291,8 @@ impl Actor for Writer {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
+        // The first records make the directory a journal, so they are not gathered.
+        self.journal.is_urgent.notify_one();
         context.add_stream(futures::stream::unfold(self.journal.clone(), async |journal| {
             journal.needs_writer().await;
             Some(((), journal))
@@ -285,17 +300,19 @@ impl Actor for Writer {
     }
 }
 
-impl Writer {
-    /// A writer in place of one that panicked, and may have taken records with it.
-    pub(crate) fn replacement(&self) -> Self {
-        let mut writer = self.clone();
-        writer.fail(&io::Error::other("its writer panicked"));
-        writer
+impl Supervised for Writer {
+    /// A panic may have taken records with it.
+    fn restarting(&mut self, _: &mut Context<Self>) {
+        self.is_sync_planned = false;
+        self.is_housekeeping = false;
+        self.fail(&io::Error::other("its writer panicked"));
     }
 }
 
 impl StreamHandler<()> for Writer {
     fn handle(&mut self, (): (), context: &mut Context<Self>) {
+        self.journal.disk_calls.fetch_or(1, Relaxed);
         self.write(context);
+        self.journal.disk_calls.fetch_add(1, Relaxed);
     }
 }

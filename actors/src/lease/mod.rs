@@ -13,10 +13,10 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
-    LeaseStatus,
-    api::{ApiError, Connection},
+    Host, LeaseStatus,
     backoff::jittered,
-    world::World,
+    client::{ApiError, Connection},
+    journal::Journal,
 };
 
 /// How long a stop waits for the Lease to be released. After that it runs out.
@@ -73,7 +73,9 @@ impl LeaderElection {
 }
 
 pub(crate) struct Campaign {
-    world: Arc<World>,
+    host: Host,
+    journal: Arc<Journal>,
+    leadership: Arc<Leadership>,
     connection: Connection,
     lease: Key,
     election: LeaderElection,
@@ -82,20 +84,26 @@ pub(crate) struct Campaign {
 }
 
 impl Campaign {
-    pub(crate) fn new(world: Arc<World>, connection: Connection, lease: Key, election: LeaderElection) -> Self {
-        let host = || std::env::var("HOSTNAME").unwrap_or_else(|_| "decklog".into());
-        let identity = election.identity.clone().unwrap_or_else(|| format!("{}_{:016x}", host(), world.host.random()));
+    pub(crate) fn new(
+        host: Host,
+        journal: Arc<Journal>,
+        leadership: Arc<Leadership>,
+        connection: Connection,
+        (lease, election): (Key, LeaderElection),
+    ) -> Self {
+        let pod = || std::env::var("HOSTNAME").unwrap_or_else(|_| "decklog".into());
+        let identity = election.identity.clone().unwrap_or_else(|| format!("{}_{:016x}", pod(), host.random()));
         let candidate = Candidate::new(lease.name(), identity.clone(), election.lease_duration, Instant::now());
-        Self { world, connection, lease, election, identity, candidate }
+        Self { host, journal, leadership, connection, lease, election, identity, candidate }
     }
 
     /// Takes and renews the Lease until `stop`, and then releases it.
     pub(crate) async fn run(mut self, stop: impl Future) {
-        let world = self.world.clone();
+        let (journal, leadership) = (self.journal.clone(), self.leadership.clone());
         let expire = async {
             loop {
-                world.leadership.changed_from(world.leadership.term()).await;
-                notice_deadline(&world);
+                leadership.changed_from(leadership.term()).await;
+                notice_deadline(&leadership, &journal);
             }
         };
         tokio::select! {
@@ -104,7 +112,7 @@ impl Campaign {
             () = expire => {}
             () = self.contend() => {}
         }
-        world.leadership.held.update(|_| None);
+        leadership.held.update(|_| None);
         if !matches!(timeout(RELEASE, self.release()).await, Ok(Ok(()))) {
             tracing::warn!(lease = %self.lease, "cannot release the Lease; the next leader has to wait until it runs out");
         }
@@ -116,12 +124,16 @@ impl Campaign {
             let began = Instant::now();
             let patience = self.election.renew_deadline / 2;
             let claimed = timeout(patience, self.claim()).await.unwrap_or(Err(ApiError::Silent(patience)));
-            notice_deadline(&self.world);
+            notice_deadline(&self.leadership, &self.journal);
             let problem = claimed.as_ref().err().map(ToString::to_string);
             match claimed {
                 Ok(true) => self.lead_until(began + self.election.renew_deadline),
                 Ok(false) if !self.candidate.holds() => {
-                    step_down(&self.world, format!("the Lease is held by {:?}", self.candidate.holder()));
+                    step_down(
+                        &self.leadership,
+                        &self.journal,
+                        format!("the Lease is held by {:?}", self.candidate.holder()),
+                    );
                 }
                 _ => {}
             }
@@ -131,13 +143,13 @@ impl Campaign {
                 }
                 status.problem = problem;
             });
-            sleep_until(began + jittered(self.election.retry_period, self.world.host.random())).await;
+            sleep_until(began + jittered(self.election.retry_period, self.host.random())).await;
         }
     }
 
     /// Whether the server has just accepted the Lease as ours.
     async fn claim(&mut self) -> Result<bool, ApiError> {
-        let claim = |this: &Self| this.candidate.claim(Instant::now(), this.world.host.now());
+        let claim = |this: &Self| this.candidate.claim(Instant::now(), this.host.now());
         if self.candidate.holds() {
             if matches!(self.write(claim(self)).await, Ok(true)) {
                 return Ok(true);
@@ -151,7 +163,7 @@ impl Campaign {
     async fn release(&mut self) -> Result<(), ApiError> {
         // A renewal that was cut short may have changed its version.
         self.read().await?;
-        self.write(self.candidate.release(self.world.host.now())).await.map(drop)
+        self.write(self.candidate.release(self.host.now())).await.map(drop)
     }
 
     async fn read(&mut self) -> Result<(), ApiError> {
@@ -183,7 +195,7 @@ impl Campaign {
     }
 
     fn lead_until(&self, deadline: Instant) {
-        let World { leadership, journal, .. } = &*self.world;
+        let Self { leadership, journal, .. } = self;
         let term = leadership.held.get().map(|held| held.term).unwrap_or_else(|| {
             tracing::info!(lease = %self.lease, identity = self.identity, "became the leader");
             journal.append(Record::Elected(self.identity.clone()))
@@ -192,20 +204,20 @@ impl Campaign {
     }
 
     fn report(&self, change: impl FnOnce(&mut LeaseStatus)) {
-        self.world.leadership.status.lock().as_mut().map(change);
+        self.leadership.status.lock().as_mut().map(change);
     }
 }
 
-fn notice_deadline(world: &World) {
-    if world.leadership.term().is_none() {
-        step_down(world, "the Lease was not renewed in time".into());
+fn notice_deadline(leadership: &Leadership, journal: &Journal) {
+    if leadership.term().is_none() {
+        step_down(leadership, journal, "the Lease was not renewed in time".into());
     }
 }
 
-fn step_down(world: &World, reason: String) {
-    if world.leadership.held.get().is_some() {
-        world.leadership.held.update(|_| None);
+fn step_down(leadership: &Leadership, journal: &Journal, reason: String) {
+    if leadership.held.get().is_some() {
+        leadership.held.update(|_| None);
         tracing::warn!(reason, "no longer the leader");
-        world.journal.append(Record::Standby(reason));
+        journal.append(Record::Standby(reason));
     }
 }

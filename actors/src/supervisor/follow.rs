@@ -1,15 +1,15 @@
 //! Keeps a cache current: sync, watch for as long as that works, and sync again.
 
-use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
+use std::{pin::pin, rc::Rc, time::Duration};
 
 use actix::Addr;
-use decklog_store::{Availability, Object};
+use decklog_store::{Availability, Cache};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Feed, KindSupervisor, Watched, intake::Intake, sync::sync};
+use super::{Config, KindSupervisor, Shared, WatchEvent, Watched, intake::Intake, sync::sync};
 use crate::{
-    api::{ApiError, Event, Watch},
     backoff::{Backoff, jittered},
+    client::{ApiError, Event, Watch},
     host::bounded,
 };
 
@@ -18,10 +18,11 @@ const STABLE: Duration = Duration::from_secs(10);
 /// A schema change closes the watch about a second before `/openapi/v3` shows it.
 const SCHEMA_LAG: Duration = Duration::from_secs(3);
 
-pub(super) async fn follow(feed: Rc<Feed>, supervisor: Addr<KindSupervisor>) {
-    let Feed { world, connection, scope, health, .. } = &*feed;
-    let mut follower = Follower { intake: Intake::new(&feed), supervisor, version: String::new(), failures: 0 };
-    let next_audit = || Instant::now() + jittered(bounded(world.timeouts.audit), world.host.random());
+pub(super) async fn follow(shared: Rc<Shared>, supervisor: Addr<KindSupervisor>) {
+    let Shared { config, health, .. } = &*shared;
+    let Config { host, timeouts, connection, scope, .. } = config;
+    let mut follower = Follower { intake: Intake::new(&shared, supervisor), version: String::new(), failures: 0 };
+    let next_audit = || Instant::now() + jittered(bounded(timeouts.audit), host.random());
     let mut audit_at = next_audit();
     health.lock().watching = false;
     loop {
@@ -30,7 +31,7 @@ pub(super) async fn follow(feed: Rc<Feed>, supervisor: Addr<KindSupervisor>) {
             let listing = sync(&mut follower.intake, is_audit).await?;
             let schema = listing.binding.schema.clone();
             follower.version.clone_from(&listing.version);
-            follower.supervisor.send(listing).await.ok();
+            follower.intake.supervisor.send(listing).await.ok();
             if is_audit {
                 audit_at = next_audit();
             }
@@ -41,7 +42,7 @@ pub(super) async fn follow(feed: Rc<Feed>, supervisor: Addr<KindSupervisor>) {
         let Err(error) = outcome else { continue };
 
         follower.failures += 1;
-        let mut delay = jittered(Backoff::SYNC.after(follower.failures), world.host.random());
+        let mut delay = jittered(Backoff::SYNC.after(follower.failures), host.random());
         let problem = match &error {
             ApiError::Refused { code: 404, .. } => {
                 format!(
@@ -65,7 +66,7 @@ pub(super) async fn follow(feed: Rc<Feed>, supervisor: Addr<KindSupervisor>) {
                 _ => Availability::Unreachable(problem.clone()),
             };
             health.lock().set(Some(problem), availability);
-            feed.synced.send_replace(());
+            config.synced.send_replace(());
         }
         sleep(delay).await;
     }
@@ -73,7 +74,6 @@ pub(super) async fn follow(feed: Rc<Feed>, supervisor: Addr<KindSupervisor>) {
 
 struct Follower<'a> {
     intake: Intake<'a>,
-    supervisor: Addr<KindSupervisor>,
     /// Where the next watch goes on from.
     version: String,
     failures: u32,
@@ -82,20 +82,20 @@ struct Follower<'a> {
 impl Follower<'_> {
     /// Opens watch after watch, until the schema changes or the audit is due.
     async fn watch_until_stale(&mut self, schema: Option<String>, audit_at: Instant) -> Result<(), ApiError> {
-        let Feed { world, connection, scope, health, .. } = self.intake.feed;
+        let Shared { config, health, .. } = self.intake.shared;
+        let Config { host, timeouts, journal, connection, scope, .. } = config;
         let mut may_lag = true;
         loop {
-            let duration =
-                Duration::from_secs(jittered(bounded(world.timeouts.watch), world.host.random()).as_secs().max(1));
+            let duration = Duration::from_secs(jittered(bounded(timeouts.watch), host.random()).as_secs().max(1));
             let mut watch = Watch::open(connection, scope, &self.version, duration).await?;
             health.lock().set(None, Availability::Ready);
             let opened = Instant::now();
             let grace = (duration / 4).max(Duration::from_secs(1));
-            let mut deadline = opened + duration + grace;
+            let mut deadline = pin!(sleep_until(opened + duration + grace));
             let mut recheck = pin!(sleep(SCHEMA_LAG));
             let mut audit = pin!(sleep_until(audit_at));
             loop {
-                let mut events = Vec::new();
+                let (mut events, mut view) = (Vec::new(), None);
                 let received = tokio::select! {
                     biased;
                     () = &mut audit => return Ok(()),
@@ -103,13 +103,16 @@ impl Follower<'_> {
                         may_lag = false;
                         if connection.schema(&scope.kind).await? == schema { continue } else { return Ok(()) }
                     }
-                    received = watch.next(|event| self.take(event, &mut events)) => received,
-                    () = sleep_until(deadline) => Err(ApiError::Silent(duration + grace)),
+                    received = watch.next(|event| self.take(event, &mut view, &mut events)) => received,
+                    () = &mut deadline => Err(ApiError::Silent(duration + grace)),
                 };
+                drop(view);
                 // What came before an error is as true as anything else.
                 if !events.is_empty() {
-                    self.supervisor.send(Watched(events)).await.ok();
-                    world.journal.has_room().await;
+                    self.intake.supervisor.send(Watched(events)).await.ok();
+                    if journal.is_behind() {
+                        journal.flushed().await;
+                    }
                 }
                 if opened.elapsed() >= STABLE.min(duration) {
                     self.failures = 0;
@@ -117,7 +120,10 @@ impl Follower<'_> {
                 if !received? {
                     break;
                 }
-                deadline = deadline.max(Instant::now() + grace);
+                let extended = Instant::now() + grace;
+                if extended > deadline.deadline() {
+                    deadline.as_mut().reset(extended);
+                }
             }
 
             may_lag |= opened.elapsed() + Duration::from_millis(100) < duration;
@@ -129,17 +135,21 @@ impl Follower<'_> {
         }
     }
 
-    fn take(&mut self, event: Event<'_>, events: &mut Vec<(Arc<Object>, bool)>) {
-        let (json, is_removed) = match event {
+    /// `view` is the cache as of the batch's first event.
+    fn take(&mut self, event: Event<'_>, view: &mut Option<Cache>, events: &mut Vec<WatchEvent>) {
+        let (json, is_removal) = match event {
             Event::Changed(json) => (json, false),
             Event::Removed(json) => (json, true),
             Event::Bookmark(version) => return self.version = version,
         };
         let Some((parsed, key)) = self.intake.parse(json) else { return };
         parsed.version().0.clone_into(&mut self.version);
-        // A removal counts even if the object's last state is too large to keep.
-        let feed = self.intake.feed;
-        let last_known = || is_removed.then(|| feed.watched(&key))?;
-        events.extend(self.intake.object(&parsed, key.clone()).or_else(last_known).map(|object| (object, is_removed)));
+        let cache = view.get_or_insert_with(|| self.intake.shared.view());
+        if let Some((object, json)) = self.intake.object(cache, &parsed, key.clone()) {
+            events.push(WatchEvent { object, json: Some(json), is_removal });
+        } else if is_removal && let Some(last_known) = cache.slot(&key).and_then(|slot| slot.watched()) {
+            // A removal counts even if the object's last state is too large to keep.
+            events.push(WatchEvent { object: last_known.clone(), json: None, is_removal });
+        }
     }
 }

@@ -2,49 +2,67 @@
 
 use std::sync::Arc;
 
+use actix::Addr;
 use decklog_store::{
-    Key, Object, Record,
-    object::{Dictionary, InvalidObject, Parsed, Trainer},
+    Cache, Key, Object,
+    object::{Dictionary, InvalidObject, Packing, Parsed, Trainer},
 };
 
-use super::Feed;
+use super::{KindSupervisor, Shared, Trained};
+
+/// A cache with less JSON than this is not compressed. It would save little, and cost much of an event's time.
+const SMALL_CACHE_BYTES: usize = 2 << 20;
 
 pub(super) struct Intake<'a> {
-    pub(super) feed: &'a Feed,
+    pub(super) shared: &'a Shared,
+    pub(super) supervisor: Addr<KindSupervisor>,
     dictionary: Option<Arc<Dictionary>>,
     trainer: Trainer,
     /// The last object made. In a first list, the next is often its sibling.
     last: Option<Arc<Object>>,
+    /// How many objects a list has brought that are not yet in the cache.
+    pub(super) listed: usize,
 }
 
 impl<'a> Intake<'a> {
-    pub(super) fn new(feed: &'a Feed) -> Self {
-        Self { feed, dictionary: feed.view().dictionary().cloned(), trainer: Trainer::default(), last: None }
+    pub(super) fn new(shared: &'a Shared, supervisor: Addr<KindSupervisor>) -> Self {
+        let dictionary = shared.view().dictionary().cloned();
+        Self { shared, supervisor, dictionary, trainer: Trainer::default(), last: None, listed: 0 }
     }
 
     /// Finds an object's metadata. One bad object is reported and holds up no other.
     pub(super) fn parse<'j>(&self, json: &'j [u8]) -> Option<(Parsed<'j>, Key)> {
         let parsed = Parsed::new(json).inspect_err(|error| self.report(error)).ok()?;
-        let key = parsed.key(&self.feed.connection.cluster);
+        let key = parsed.key(&self.shared.config.connection.cluster);
         Some((parsed, key))
     }
 
-    pub(super) fn object(&mut self, parsed: &Parsed<'_>, key: Key) -> Option<Arc<Object>> {
-        let near =
-            self.feed.world.journal.lock().state().cache(self.feed.cache).and_then(|it| it.watched_near(&key)).cloned();
-        let similar = near.as_deref().or(self.last.as_deref());
-        let object = Object::like(similar, parsed, key, &self.feed.scope, self.dictionary.as_ref());
-        let object = Arc::new(object.inspect_err(|error| self.report(error)).ok()?);
-        if self.dictionary.is_none()
-            && let Some(dictionary) = self.trainer.sample(&object).map(Arc::new)
-        {
-            self.feed.world.journal.append(Record::Trained { cache: self.feed.cache, dictionary: dictionary.clone() });
+    /// The object, and its JSON. It shares what it can with those in a view of the cache.
+    pub(super) fn object(&mut self, cache: &Cache, parsed: &Parsed<'_>, key: Key) -> Option<(Arc<Object>, Vec<u8>)> {
+        let similar = cache.watched_near(&key).or(self.last.as_ref()).map(Arc::as_ref);
+        let packing = packing(cache.slots().len().max(self.listed), parsed, self.dictionary.as_ref());
+        let needs_dictionary = matches!(packing, Packing::Compressed(None));
+        let made = Object::like(similar, parsed, key, cache.scope(), packing);
+        let (object, json) = made.inspect_err(|error| self.report(error)).ok()?;
+        let object = Arc::new(object);
+        if needs_dictionary && let Some(dictionary) = self.trainer.sample(&object).map(Arc::new) {
+            self.supervisor.do_send(Trained(dictionary.clone()));
             self.dictionary = Some(dictionary);
         }
-        Some(self.last.insert(object).clone())
+        self.last = Some(object.clone());
+        Some((object, json))
     }
 
     fn report(&self, error: &InvalidObject) {
-        tracing::error!(cluster = &*self.feed.connection.cluster, "skipping a {}: {error}", self.feed.scope.kind);
+        let config = &self.shared.config;
+        tracing::error!(cluster = &*config.connection.cluster, "skipping a {}: {error}", config.scope.kind);
     }
+}
+
+/// How to keep an object in a cache that has so many like it.
+pub(super) fn packing<'a>(objects: usize, parsed: &Parsed<'_>, dictionary: Option<&'a Arc<Dictionary>>) -> Packing<'a> {
+    if dictionary.is_none() && (objects + 1) * parsed.lean_size() <= SMALL_CACHE_BYTES {
+        return Packing::Plain;
+    }
+    Packing::Compressed(dictionary)
 }

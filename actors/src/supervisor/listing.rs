@@ -7,7 +7,7 @@ use decklog_store::{
     cache::{Overlay, Slot},
 };
 
-use super::{Difference, Feed};
+use super::Shared;
 use crate::{Change, journal::Locked};
 
 /// What a consistent list found.
@@ -28,15 +28,33 @@ pub(super) enum Listed {
     Ahead(Box<(String, Overlay)>),
 }
 
+/// A change on its way into the cache.
+pub(super) struct Difference {
+    pub(super) change: Change,
+    /// False if nothing that a controller can have seen has changed.
+    pub(super) is_news: bool,
+}
+
 impl Listing {
-    pub(super) fn begin(feed: &Feed, binding: Binding) -> Self {
-        Self { began: feed.world.journal.lock().state().position(), binding, ..Self::default() }
+    pub(super) fn begin(shared: &Shared, binding: Binding) -> Self {
+        Self { began: shared.config.journal.lock().state().position(), binding, ..Self::default() }
     }
 
     /// Whether an object that the cache has and the list lacks was deleted, and was not just in another cluster.
     pub(super) fn proves_deletions(&self, cache: &Cache) -> bool {
         let is_same_cluster = cache.binding().is_some_and(|known| known.cluster == self.binding.cluster);
         is_same_cluster && (cache.is_confirmed() || self.binding.cluster.is_some())
+    }
+
+    /// Whether it has the object with this key and UID.
+    pub(super) fn has(&self, cache: &Cache, key: &Key, uid: &str) -> bool {
+        match self.objects.get(key) {
+            None => false,
+            // It may be too large to keep, and so be in no cache.
+            Some(Listed::Same) => cache.slot(key).and_then(Slot::watched).is_none_or(|object| object.uid() == uid),
+            Some(Listed::Changed(object)) => object.uid() == uid,
+            Some(Listed::Ahead(ahead)) => ahead.0 == uid,
+        }
     }
 
     /// The changes that make the cache equal to the list.

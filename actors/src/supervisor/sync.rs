@@ -3,28 +3,32 @@
 use decklog_store::{
     Binding, Cache, Form, Key, Object, Request, Verb, Version,
     cache::{Overlay, Slot, Tombstone},
+    object::Parsed,
 };
 use futures::{StreamExt, stream};
 
 use super::{
+    Config,
     intake::Intake,
     listing::{Listed, Listing},
+    response::overlay_of,
 };
-use crate::api::{self, ApiError, Stamp, overlay_of};
+use crate::client::{self, ApiError, Stamp};
 
 const CONCURRENT_FETCHES: usize = 16;
 
 /// Lists the cache's scope. Nothing in the cache changes until the supervisor is given the result.
 pub(super) async fn sync(intake: &mut Intake<'_>, is_audit: bool) -> Result<Listing, ApiError> {
-    let feed = intake.feed;
-    let binding = feed.connection.binding(&feed.scope.kind).await?;
-    let cache = feed.view();
-    let lacks_withheld_values = feed.scope.kind.is_sensitive() && !cache.is_confirmed();
+    let shared = intake.shared;
+    let Config { connection, scope, .. } = &shared.config;
+    let binding = connection.binding(&scope.kind).await?;
+    let cache = shared.view();
+    let lacks_withheld_values = scope.kind.is_sensitive() && !cache.is_confirmed();
     // Equal versions mean equal content only under the same schema.
     let versions_tell = cache.binding() == Some(&binding) && binding.schema.is_some() && !lacks_withheld_values;
     if versions_tell
         && !is_audit
-        && feed.scope.form != Form::Metadata
+        && scope.form != Form::Metadata
         && cache.slots().len() > 0
         && let Some(listing) = by_versions(intake, &cache, &binding).await?
     {
@@ -34,45 +38,50 @@ pub(super) async fn sync(intake: &mut Intake<'_>, is_audit: bool) -> Result<List
 }
 
 async fn in_full(intake: &mut Intake<'_>, cache: &Cache, binding: Binding) -> Result<Listing, ApiError> {
-    let feed = intake.feed;
-    let mut listing = Listing::begin(feed, binding);
-    listing.version = api::list(&feed.connection, &feed.scope, |json| {
+    let shared = intake.shared;
+    let Config { connection, scope, .. } = &shared.config;
+    let mut listing = Listing::begin(shared, binding);
+    listing.version = client::list(connection, scope, |json| {
         let Some((parsed, key)) = intake.parse(json) else { return };
         let (key, listed) = match unchanged(cache, &key, parsed.uid(), parsed.version()) {
-            Some(known) if *known.json() == parsed.normalized(&feed.scope.kind, &feed.scope.form) => {
+            Some(known) if *known.json() == parsed.normalized(&scope.kind, &scope.form) => {
                 (known.key().clone(), Listed::Same)
             }
-            // An object that cannot be kept is not thereby deleted.
-            _ => (key.clone(), intake.object(&parsed, key).map_or(Listed::Same, Listed::Changed)),
+            _ => (key.clone(), changed(intake, cache, &parsed, key)),
         };
         listing.objects.insert(key, listed);
+        intake.listed = listing.objects.len();
     })
     .await?;
+    intake.listed = 0;
     Ok(listing)
 }
 
 /// Lists metadata and fetches what has changed. Gives nothing if a full list is needed or would be quicker.
 async fn by_versions(intake: &mut Intake<'_>, cache: &Cache, binding: &Binding) -> Result<Option<Listing>, ApiError> {
-    let feed = intake.feed;
-    let mut listing = Listing::begin(feed, binding.clone());
-    let mut changed = Vec::new();
-    listing.version = api::versions(&feed.connection, &feed.scope, |stamp| {
+    let shared = intake.shared;
+    let Config { connection, scope, .. } = &shared.config;
+    let mut listing = Listing::begin(shared, binding.clone());
+    let mut outdated = Vec::new();
+    listing.version = client::versions(connection, scope, |stamp| {
         match unchanged(cache, &stamp.key, &stamp.uid, Version(&stamp.version)) {
-            Some(known) => drop(listing.objects.insert(known.key().clone(), Listed::Same)),
-            None => changed.push(stamp),
+            Some(known) => {
+                listing.objects.insert(known.key().clone(), Listed::Same);
+            }
+            None => outdated.push(stamp),
         }
     })
     .await?;
     let was_restored = Version(&listing.version) < cache.version();
-    if was_restored || changed.len() > 10 + listing.objects.len() / 10 {
+    if was_restored || outdated.len() > 10 + listing.objects.len() / 10 {
         return Ok(None);
     }
 
     let fetch = async |Stamp { key, uid, version }| {
-        let response = feed.connection.send(&Request::new(Verb::Get, feed.scope.kind.clone(), key.clone())).await;
+        let response = connection.send(&Request::new(Verb::Get, scope.kind.clone(), key.clone())).await;
         (key, uid, version, response)
     };
-    let mut fetches = stream::iter(changed).map(fetch).buffered(CONCURRENT_FETCHES);
+    let mut fetches = stream::iter(outdated).map(fetch).buffered(CONCURRENT_FETCHES);
     while let Some((key, uid, version, response)) = fetches.next().await {
         let response = response?;
         let listed = match response.status {
@@ -82,7 +91,7 @@ async fn by_versions(intake: &mut Intake<'_>, cache: &Cache, binding: &Binding) 
             _ if !response.is_success() => return Err(ApiError::refused(&response)),
             _ => match intake.parse(response.body.as_bytes()) {
                 Some((parsed, _)) if parsed.version() == Version(&version) => {
-                    intake.object(&parsed, key.clone()).map_or(Listed::Same, Listed::Changed)
+                    changed(intake, cache, &parsed, key.clone())
                 }
                 Some((parsed, _)) => overlay_of(&parsed, &key, cache)
                     .map_or(Listed::Same, |overlay| Listed::Ahead(Box::new((uid, overlay)))),
@@ -92,6 +101,11 @@ async fn by_versions(intake: &mut Intake<'_>, cache: &Cache, binding: &Binding) 
         listing.objects.insert(key, listed);
     }
     Ok(Some(listing))
+}
+
+/// An object that cannot be kept is not thereby deleted.
+fn changed(intake: &mut Intake<'_>, cache: &Cache, parsed: &Parsed<'_>, key: Key) -> Listed {
+    intake.object(cache, parsed, key).map_or(Listed::Same, |(object, _)| Listed::Changed(object))
 }
 
 /// The cached object, if the list has the same UID and version.

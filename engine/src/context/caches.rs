@@ -9,7 +9,11 @@ use decklog_store::{
 };
 
 use super::{Declared, Locate, RunBackend};
-use crate::{Error, Object, Result, decode::Decoder, object::Typing};
+use crate::{
+    Error, Object, Result,
+    decode::{Decoder, ListId, Reading},
+    object::Typing,
+};
 
 /// Reads the caches that a controller declared. A [`Context`](super::Context) has all of these methods.
 ///
@@ -40,7 +44,7 @@ struct Unsynced(String);
 /// harm, as when deleting whatever is not listed, use [`complete`](Self::complete).
 #[derive(Debug)]
 pub struct Listed<K> {
-    objects: Vec<Arc<K>>,
+    objects: Arc<Vec<Arc<K>>>,
     undecodable: Option<Error>,
 }
 
@@ -94,11 +98,21 @@ impl Caches {
     /// One object.
     pub fn get<K: Object>(&self, name: impl Locate) -> Result<Option<Arc<K>>> {
         let kind = self.cached_kind::<K>()?;
+        self.find::<K>(kind, name)?.map(|object| self.decode(kind, &object, Reading::Lookup)).transpose()
+    }
+
+    /// One object, as it is stored.
+    pub(crate) fn stored<K: Object>(&self, name: impl Locate) -> Result<Option<Arc<Stored>>> {
+        let kind = self.cached_kind::<K>()?;
+        Ok(self.find::<K>(kind, name)?.inspect(|object| self.note(kind, object)))
+    }
+
+    fn find<K: Object>(&self, kind: &Kind, name: impl Locate) -> Result<Option<Arc<Stored>>> {
         let key = self.key_in(kind, &name);
         let state = self.query(kind, key.cluster(), || Select::Key(key.clone()));
         let caches = self.caches::<K>(&state, kind, key.cluster(), Some(key.namespace()))?;
         self.check_kept(&state, kind, Some(&key))?;
-        newest(caches, &key).map(|object| self.decode(kind, object)).transpose()
+        Ok(newest(caches, &key).cloned())
     }
 
     /// Every cached object of a kind, in all namespaces.
@@ -114,11 +128,19 @@ impl Caches {
             self.query(kind, cluster, || Select::List { namespace: namespace.map(Into::into), labels: labels.clone() });
         let caches = self.caches::<K>(&state, kind, cluster, namespace)?;
         self.check_kept(&state, kind, None)?;
-        let found = caches
-            .iter()
-            .flat_map(|cache| cache.list(namespace))
-            .filter(|object| labels.matches(|key| object.label(key)));
-        Ok(self.decode_all(kind, merged(found.cloned().collect(), &caches)))
+        let id = ListId::new(namespace, &labels, &caches);
+        if let Some(objects) = self.decoder().last_list(&id) {
+            return Ok(Listed { objects, undecodable: None });
+        }
+        let all = caches.iter().flat_map(|cache| cache.list(namespace));
+        let found = merged(all.filter(|object| labels.matches(|key| object.label(key))).collect(), &caches);
+        let reading = if namespace.is_none() && labels.is_empty() { Reading::Everything } else { Reading::Lookup };
+        let listed = self.decode_all(kind, &found, reading);
+        // Each run has to be told of what is withheld or left out.
+        if listed.undecodable.is_none() && !kind.is_sensitive() {
+            self.decoder().remember_list(id, &found, &listed.objects);
+        }
+        Ok(listed)
     }
 
     /// The objects that an [index](crate::Watch::index) files under a value.
@@ -131,14 +153,15 @@ impl Caches {
         let state = self.query(kind, cluster, || Select::Index { name: name.into(), value: value.into() });
         let caches = self.caches::<K>(&state, kind, cluster, None)?;
         self.check_kept(&state, kind, None)?;
-        let found = merged(caches.iter().flat_map(|cache| index.find(&state, cache, value)).collect(), &caches);
+        let filed = Vec::from_iter(caches.iter().flat_map(|cache| index.find(&state, cache, value)));
+        let found = merged(filed.iter().collect(), &caches);
         match &self.sight {
             Sight::Through(RunBackend::Live(recorder)) => {
                 recorder.found(|| found.iter().map(|object| object.key().clone()).collect())
             }
             _ => self.note_index(kind),
         }
-        Ok(self.decode_all(kind, found))
+        Ok(self.decode_all(kind, &found, Reading::Lookup))
     }
 
     /// The numbers that objects hold in one pool of a [number index](crate::Watch::index_numbers).
@@ -225,7 +248,7 @@ impl Caches {
     fn note_index(&self, kind: &Kind) {
         if let Sight::Through(RunBackend::Replay(recorded)) = &self.sight
             && kind.is_sensitive()
-            && !self.decoder().has_key()
+            && self.decoder().key().is_none()
         {
             recorded.note_placeholders();
         }
@@ -316,28 +339,30 @@ impl Caches {
         }
     }
 
-    fn decode<K: Object>(&self, kind: &Kind, object: &Arc<Stored>) -> Result<Arc<K>> {
+    fn decode<K: Object>(&self, kind: &Kind, object: &Arc<Stored>, reading: Reading) -> Result<Arc<K>> {
         self.note(kind, object);
-        self.decoder().shared(kind, object).map_err(|error| self.declared.explain_undecodable(kind, object, error))
+        self.decoder()
+            .read(kind, object, reading)
+            .map_err(|error| self.declared.explain_undecodable(kind, object, error))
     }
 
-    fn decode_all<K: Object>(&self, kind: &Kind, found: Vec<Arc<Stored>>) -> Listed<K> {
-        let mut listed = Listed { objects: Vec::with_capacity(found.len()), undecodable: None };
-        for object in &found {
-            match self.decode(kind, object) {
-                Ok(object) => listed.objects.push(object),
+    fn decode_all<K: Object>(&self, kind: &Kind, found: &[&Arc<Stored>], reading: Reading) -> Listed<K> {
+        let (mut objects, mut undecodable) = (Vec::with_capacity(found.len()), None);
+        for object in found {
+            match self.decode(kind, object, reading) {
+                Ok(object) => objects.push(object),
                 Err(error) => {
                     tracing::warn!("left out of a list: {}", Printable(&error));
-                    listed.undecodable.get_or_insert(error);
+                    undecodable.get_or_insert(error);
                 }
             }
         }
-        listed
+        Listed { objects: Arc::new(objects), undecodable }
     }
 }
 
 /// One state of each key, the newest, when scopes overlap.
-fn merged(mut found: Vec<Arc<Stored>>, caches: &[&Cache]) -> Vec<Arc<Stored>> {
+fn merged<'a>(mut found: Vec<&'a Arc<Stored>>, caches: &[&Cache]) -> Vec<&'a Arc<Stored>> {
     if caches.len() > 1 {
         found.sort_by(|a, b| (a.key(), Reverse(a.version())).cmp(&(b.key(), Reverse(b.version()))));
         found.dedup_by(|a, b| a.key() == b.key());
@@ -363,13 +388,13 @@ fn place(kind: &Kind, cluster: &str, namespace: Option<&str>) -> String {
 
 impl<K> Listed<K> {
     pub(crate) fn keeping(mut self, keeps: impl Fn(&K) -> bool) -> Self {
-        self.objects.retain(|object| keeps(object));
+        Arc::make_mut(&mut self.objects).retain(|object| keeps(object));
         self
     }
 
     /// The objects, or an error if any was left out.
     pub fn complete(self) -> Result<Vec<Arc<K>>> {
-        self.undecodable.map_or(Ok(self.objects), Err)
+        self.undecodable.map_or_else(|| Ok(Arc::unwrap_or_clone(self.objects)), Err)
     }
 }
 
@@ -386,6 +411,6 @@ impl<K> IntoIterator for Listed<K> {
     type IntoIter = std::vec::IntoIter<Arc<K>>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.objects.into_iter()
+        Arc::unwrap_or_clone(self.objects).into_iter()
     }
 }

@@ -78,7 +78,9 @@ impl Context {
             Answer::Returned(json) => decode(&json).map_err(unknown),
             Answer::Failed(json) => Err(decode(&json).map_or_else(unknown, EffectError::Failed)),
             Answer::Lost(problem) => Err(unknown(problem)),
-            Answer::Response(_) | Answer::Woke => Err(unknown("the journal's answer is not an effect's".into())),
+            Answer::Response(_) | Answer::Unchanged(_) | Answer::Woke => {
+                Err(unknown("the journal's answer is not an effect's".into()))
+            }
         }
     }
 }

@@ -14,6 +14,7 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 
 pub(crate) use backend::RunBackend;
 pub use caches::{Caches, Listed};
+use decklog_actors::Arrived;
 use decklog_store::{Key, Kind, Object as Stored};
 pub use declared::Access;
 pub(crate) use declared::{Declared, NamedIndex, OWNER_LABEL, Shared, selects_all_of};
@@ -26,7 +27,7 @@ pub use locate::Locate;
 pub(crate) use recorded_run::{RecordedRun, Traced};
 pub(crate) use services::Services;
 
-use crate::{Object, Result};
+use crate::{Object, Result, decode::from_json};
 
 /// Everything that a handler may learn or do. Each step through it is journaled, which is what makes a run replayable.
 ///
@@ -38,12 +39,24 @@ pub struct Context {
     pub(crate) backend: RunBackend,
     /// The object that the run is for.
     object: Option<Arc<Stored>>,
+    arrived: Option<Arrived>,
     is_dry_run: bool,
 }
 
 impl Context {
     pub(crate) fn new(declared: Arc<Declared>, backend: RunBackend, key: Key, object: Option<Arc<Stored>>) -> Self {
-        Self { caches: Caches::through(declared, backend.clone(), key), backend, object, is_dry_run: false }
+        Self {
+            caches: Caches::through(declared, backend.clone(), key),
+            backend,
+            object,
+            arrived: None,
+            is_dry_run: false,
+        }
+    }
+
+    /// The same context, which decodes this state of the run's key from the JSON that it arrived as.
+    pub(crate) fn with_arrived(self, arrived: Option<Arrived>) -> Self {
+        Self { arrived, ..self }
     }
 
     /// The key that the run is for, in the context's cluster.
@@ -114,7 +127,11 @@ impl Context {
     pub(crate) fn decode_own<K: Object>(&self, object: &Stored) -> Result<K> {
         let kind = self.declared.kind.as_ref().ok_or("only a run has an object")?;
         self.caches.note(kind, object);
-        let decoded = self.decoder().once(kind, object);
+        let decoded = match self.arrived.as_ref().filter(|arrived| std::ptr::eq(&*arrived.object, object)) {
+            Some(arrived) => from_json(kind, object.key(), &arrived.json),
+            None => self.decoder().once(kind, object),
+        };
+        let decoded = decoded;
         // No change will come to take a deleted object's key out again.
         if decoded.is_err() && self.object.is_some() {
             self.declared.undecodable.lock().insert(object.key().clone());

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use decklog_store::{
-    Answer, Availability, Call, Key, Kind, Name, Position, Query, Request, RunId, Series, State, Step, Verb,
+    Answer, Availability, Cache, Call, Current, Key, Kind, Name, Position, Query, Request, Response, RunId, SealingKey,
+    Series, State, Step, Verb,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ pub(crate) struct RecordedRun {
     steps: Vec<Traced>,
     /// The fields that count as equal.
     ignored: Arc<[String]>,
+    key: Option<SealingKey>,
     cursor: Mutex<Cursor>,
     /// Notified whenever the cursor changes.
     moved: Notify,
@@ -54,7 +56,13 @@ pub(crate) struct Findings {
 }
 
 impl RecordedRun {
-    pub(crate) fn new(run: RunId, state: State, steps: Vec<Traced>, ignored: Arc<[String]>) -> Self {
+    pub(crate) fn new(
+        run: RunId,
+        state: State,
+        steps: Vec<Traced>,
+        ignored: Arc<[String]>,
+        key: Option<SealingKey>,
+    ) -> Self {
         let cursor = Cursor {
             taken: vec![false; steps.len()],
             first_open: 0,
@@ -63,7 +71,7 @@ impl RecordedRun {
             waiting: 0,
             findings: Findings::default(),
         };
-        Self { steps, ignored, cursor: Mutex::new(cursor), moved: Notify::new() }
+        Self { steps, ignored, key, cursor: Mutex::new(cursor), moved: Notify::new() }
     }
 
     pub(crate) fn read(&self, query: &Query) -> State {
@@ -131,12 +139,41 @@ impl RecordedRun {
         let mut cursor = self.cursor.lock();
         cursor.waiting -= 1;
         self.take(&mut cursor, index);
-        let Some(Step::Answer { answer, .. }) = self.steps[index].clear.as_deref() else {
-            cursor.findings.saw_placeholders |= answer.withheld_json(call).is_some();
-            return answer.clone();
+        drop(cursor);
+        let answer = match self.steps[index].clear.as_deref() {
+            Some(Step::Answer { answer, .. }) => {
+                self.cursor.lock().findings.withheld.extend(answer.withheld_json(call));
+                answer
+            }
+            _ => {
+                self.cursor.lock().findings.saw_placeholders |= answer.withheld_json(call).is_some();
+                answer
+            }
         };
-        cursor.findings.withheld.extend(answer.withheld_json(call));
-        answer.clone()
+        match (answer, call) {
+            (Answer::Unchanged(Current::Fetched(response)), _) => Answer::Response(response.clone()),
+            (Answer::Unchanged(Current::Cached(cache)), Call::Request(request)) => {
+                self.cached_answer(request, self.steps[index].state.cache(*cache))
+            }
+            _ => answer.clone(),
+        }
+    }
+
+    /// The answer to a write that was not sent: its target, as a cache had it.
+    fn cached_answer(&self, request: &Request, cache: Option<&Cache>) -> Answer {
+        let Some(object) = cache.and_then(|cache| cache.get(&request.key)) else {
+            self.note_unknown_cache();
+            return Answer::Lost("the journal lacks the object that the write left unchanged".into());
+        };
+        if let Some(key) = &self.key {
+            object.unseal(key);
+        }
+        if object.has_placeholders() {
+            self.note_placeholders();
+        } else if request.kind.is_sensitive() {
+            self.saw_sensitive(&request.kind, &object.json());
+        }
+        Answer::Response(Response::ok(&object.json()))
     }
 
     /// Whether a write or a dry run for this object is among the steps not yet taken.

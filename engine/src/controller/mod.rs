@@ -6,6 +6,7 @@ mod lifecycle;
 pub(crate) mod mark;
 mod plan;
 mod predicate;
+mod route;
 mod watch;
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};

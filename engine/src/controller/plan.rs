@@ -100,6 +100,7 @@ impl Draft {
         });
         let (sources, deliveries) = (routed.collect(), lifecycle.deliveries());
         let reconciles = handler.is_some() || !lifecycle.finalizers.is_empty();
+        let shared = shared.clone();
         let spec = ControllerSpec {
             name,
             kind,
@@ -107,6 +108,8 @@ impl Draft {
             sources,
             deliveries,
             reconciles,
+            journals_triggers: !own.test().passes_creations(),
+            tidy: Arc::new(move || shared.decoder.tidy()),
             streams,
             concurrency,
             is_serial,
@@ -160,6 +163,7 @@ impl Plan {
         let delivered = input.delivery.iter().flat_map(Delivery::objects).flatten();
         input.object.iter().chain(delivered).for_each(|object| self.declared.shared.decoder.unseal(object));
         let context = Context::new(self.declared.clone(), backend, input.key.clone(), input.object.clone());
+        let context = context.with_arrived(input.arrived.clone());
         (self.handler)(input, context).map(outcome).boxed()
     }
 

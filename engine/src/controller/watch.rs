@@ -5,10 +5,15 @@ use std::{
 };
 
 use decklog_actors::{Clusters, Route, Source, StartError, panic_message};
-use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, Selector, State};
+use decklog_store::{Form, Key, Kind, LOCAL, Object as Stored, Printable, Scope, Selector};
 use kube::core::DynamicObject;
 
-use super::{Lifecycle, Predicate, keep::Keep, mark::marked_owner, predicate::Filter};
+use super::{
+    Lifecycle, Predicate,
+    keep::Keep,
+    predicate::{Filter, Test},
+    route::{Triggers, WatchRoute},
+};
 use crate::{
     Access, Caches, Locate, Object, Result,
     context::{Declared, NamedIndex, OWNER_LABEL, Shared},
@@ -16,7 +21,6 @@ use crate::{
     kind_of,
 };
 
-type Map = dyn Fn(&Arc<Stored>, &Kind, &Caches) -> Result<Vec<Key>> + Send + Sync;
 type IndexFn<V> = dyn Fn(&Stored, &Kind, &Decoder) -> Result<Vec<V>> + Send + Sync;
 type Indexes<V> = Vec<(String, Arc<IndexFn<V>>)>;
 
@@ -43,12 +47,6 @@ pub(crate) struct WatchDraft {
     triggers: Vec<Triggers>,
     indexes: Indexes<String>,
     number_indexes: Indexes<(String, u128)>,
-}
-
-#[derive(Clone)]
-enum Triggers {
-    Owners { only_controller: bool },
-    Map(Arc<Map>),
 }
 
 impl<K: Object<DynamicType = ()>> Watch<K> {
@@ -287,66 +285,27 @@ impl WatchDraft {
     /// How a change becomes keys of the controller that declared `declared`, unless none ever does.
     ///
     /// The controller's own watch comes with its lifecycle.
-    pub(crate) fn route(&self, declared: &Arc<Declared>, own: Option<&Lifecycle>) -> Option<Arc<Route>> {
-        let (is_own, lifecycle) = (own.is_some(), own.cloned().unwrap_or_default());
-        let (declared, kind) = (declared.clone(), declared.shared.mark(&self.kind));
-        let (tests, triggers) = (self.tests.clone(), self.triggers.clone());
-        if !is_own && triggers.is_empty() {
+    pub(crate) fn route(&self, declared: &Arc<Declared>, own: Option<&Lifecycle>) -> Option<Arc<dyn Route>> {
+        if own.is_none() && self.triggers.is_empty() {
             return None;
         }
-        Some(Arc::new(move |change, state, keys| {
-            let may_be_mended = is_own && declared.undecodable.lock().remove(change.latest().key());
-            let passes =
-                may_be_mended || tests.iter().flatten().all(|test| test(change, &kind, &declared.shared.decoder));
-            if !passes && !change.new.as_ref().is_some_and(|object| lifecycle.holds_up(object)) {
-                return Ok(());
-            }
-            if is_own {
-                keys.push(change.latest().key().clone());
-            }
-            for object in change.old.iter().chain(&change.new) {
-                for trigger in &triggers {
-                    match trigger.keys(object, &kind, &declared, state) {
-                        Ok(found) => keys.extend(found),
-                        // Once that cache is synced, the controller runs every key anyway.
-                        Err(error) if Caches::is_unsynced(&error) => {}
-                        Err(error) => return Err(error.to_string()),
-                    }
-                }
-            }
-            keys.sort();
-            keys.dedup();
-            Ok(())
+        Some(Arc::new(WatchRoute {
+            declared: declared.clone(),
+            kind: declared.shared.mark(&self.kind),
+            test: self.test(),
+            triggers: self.triggers.clone(),
+            own: own.cloned(),
         }))
+    }
+
+    /// All of its predicates as one.
+    pub(super) fn test(&self) -> Test {
+        Test::All(self.tests.iter().flatten().cloned().collect())
     }
 
     pub(crate) fn has_triggers(&self) -> bool {
         !self.triggers.is_empty()
     }
-}
-
-impl Triggers {
-    fn keys(&self, object: &Arc<Stored>, kind: &Kind, declared: &Arc<Declared>, state: &State) -> Result<Vec<Key>> {
-        match self {
-            Self::Owners { only_controller } => Ok(owners(object, kind, declared, *only_controller)),
-            Self::Map(map) => map(object, kind, &Caches::as_of(declared.clone(), state.clone(), object.key().clone())),
-        }
-    }
-}
-
-fn owners(object: &Stored, of: &Kind, declared: &Declared, only_controller: bool) -> Vec<Key> {
-    let Some(kind) = &declared.kind else { return Vec::new() };
-    let namespace = if kind.is_namespaced() { object.key().namespace() } else { "" };
-    let owners = object.owners().into_iter().filter(|owner| {
-        let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
-        owner.kind == kind.name() && group == kind.group() && (owner.controller == Some(true) || !only_controller)
-    });
-    let mut keys: Vec<_> = owners.map(|owner| Key::at(object.key().cluster(), namespace, &owner.name)).collect();
-    // A member of a child set may be where no owner reference can reach.
-    if keys.is_empty() || !only_controller {
-        keys.extend(marked_owner(object, of, kind));
-    }
-    keys
 }
 
 fn index_fn<K: Object, I: IntoIterator>(values: impl Fn(&K) -> I + Send + Sync + 'static) -> Arc<IndexFn<I::Item>> {

@@ -64,8 +64,9 @@ fn health(status: &Status) -> Vec<Check> {
         JournalStatus::Closed => Mark::Failing.of("engine", "stopped"),
     };
     let blocked = status.controllers.iter().filter(|controller| controller.blocked);
-    let blocked =
-        blocked.map(|it| Mark::Degraded.of(&format!("controller {}", it.name), "a handler blocks its thread"));
+    let blocked = blocked.map(|it| {
+        Mark::Degraded.of(&format!("controller {}", it.name), "a handler, predicate or map function blocks its thread")
+    });
     [journal].into_iter().chain(blocked).collect()
 }
 

@@ -46,12 +46,12 @@ pub(super) async fn replay(app: &Assembly, trace: Trace, ignored: &Arc<[String]>
     }
 
     let breaks_off = matches!(recorded, None | Some(Outcome::Interrupted));
-    let recorded_run = Arc::new(RecordedRun::new(id, state, steps, ignored.clone()));
+    let recorded_run = Arc::new(RecordedRun::new(id, state, steps, ignored.clone(), app.shared.decoder.key().cloned()));
     if matches!(&delivery, Some(Delivery::Generic(event)) if event.contains(SENSITIVE) && *event == withhold::sensitive_values(event))
     {
         recorded_run.note_placeholders();
     }
-    let input = Input { key, object, delivery };
+    let input = Input { key, object, delivery, arrived: None };
     let handled =
         AssertUnwindSafe(async { plan.run(input, RunBackend::Replay(recorded_run.clone())).await }).catch_unwind();
     let outcome = tokio::select! {

@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::json::without_nulls;
-use crate::{Access, Context, Error, Locate, Object, Result, decode::from_json};
+use crate::{Access, Context, Error, Locate, Object, Result, decode::from_json, object::Typing};
 
 const PAGE_SIZE: u32 = 250;
 
@@ -75,7 +75,7 @@ impl Context {
     /// Deletes an object and, in the background, its dependents. A successor of the same name is never touched, and
     /// it is no error if the object is already gone.
     pub async fn delete<K: Object>(&self, object: &K) -> Result<()> {
-        let (kind, key) = self.target::<K>(&serde_json::to_value(object)?)?;
+        let (kind, key) = self.target(object)?;
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": object.meta().uid}});
         match self.delete_key(kind, key, &options).await {
             Err(error) if error.is_conflict() && object.meta().uid.is_some() => Ok(()),
@@ -101,23 +101,31 @@ impl Context {
     }
 
     fn write_of<K: Object>(&self, verb: Verb, object: &K) -> Result<Request> {
-        let mut body = serde_json::to_value(object)?;
-        if verb == Verb::Create
-            && let (None | Some(""), Some(prefix)) = (object.meta().name.as_deref(), &object.meta().generate_name)
-        {
-            body["metadata"]["name"] = self.generate_name(prefix).into();
+        let generated = match (verb, object.meta().name.as_deref(), &object.meta().generate_name) {
+            (Verb::Create, None | Some(""), Some(prefix)) => Some(self.generate_name(prefix)),
+            _ => None,
+        };
+        let (kind, mut key) = self.target(object)?;
+        if let Some(name) = &generated {
+            key = Key::at(key.cluster(), key.namespace(), name);
         }
-        let (kind, key) = self.target::<K>(&body)?;
         if K::metadata_api() && verb != Verb::Patch(PatchKind::Apply) {
             return Err(format!("cannot {verb} {kind} {key} from its metadata alone; patch it instead").into());
         }
         match verb {
             Verb::Replace => self.check_replace(kind, &key)?,
-            Verb::Patch(PatchKind::Apply) => self.check_apply(kind, &key, &body)?,
+            Verb::Patch(PatchKind::Apply) => self.check_apply(kind, &key, object.meta().uid.is_some())?,
             _ => {}
         }
-        set_type(&mut body, kind);
-        Ok(Request { body: body.to_string(), ..self.request(verb, kind, key)? })
+        let mut body = serde_json::to_string(object)?;
+        // Most objects are sent as they are, and then need not be taken apart.
+        if generated.is_some() || !starts_with_type(&body, kind) {
+            let mut edited: Value = serde_json::from_str(&body)?;
+            set_type(&mut edited, kind);
+            edited["metadata"]["name"] = key.name().into();
+            body = edited.to_string();
+        }
+        Ok(Request { body, ..self.request(verb, kind, key)? })
     }
 
     fn patch_of<K: Object>(&self, name: &impl Locate, patch: Patch<impl Serialize>) -> Result<Request> {
@@ -131,7 +139,7 @@ impl Context {
         };
         let key = self.key_in(kind, name);
         if language == PatchKind::Apply {
-            self.check_apply(kind, &key, &body)?;
+            self.check_apply(kind, &key, body["metadata"]["uid"].is_string())?;
             set_type(&mut body, kind);
             // The server does not take the name of a new object from the URL.
             if let Some(Value::Object(metadata)) =
@@ -144,10 +152,12 @@ impl Context {
     }
 
     /// The kind and key of an object that is to be written.
-    pub(crate) fn target<K: Object>(&self, object: &Value) -> Result<(&Kind, Key)> {
-        let kind = self.writable::<K>(object["apiVersion"].as_str().zip(object["kind"].as_str()))?;
-        let field = |name: &str| object["metadata"][name].as_str().filter(|text| !text.is_empty());
-        let place = (field("namespace").unwrap_or(self.key().namespace()), field("name").unwrap_or_default());
+    pub(crate) fn target<K: Object>(&self, object: &K) -> Result<(&Kind, Key)> {
+        // Only a dynamic object has to be asked what it is.
+        let dynamic = if K::DynamicType::STATIC.is_none() { serde_json::to_value(object)? } else { Value::Null };
+        let kind = self.writable::<K>(dynamic["apiVersion"].as_str().zip(dynamic["kind"].as_str()))?;
+        let namespace = object.meta().namespace.as_deref().filter(|namespace| !namespace.is_empty());
+        let place = (namespace.unwrap_or(self.key().namespace()), object.meta().name.as_deref().unwrap_or_default());
         Ok((kind, self.key_in(kind, &place)))
     }
 
@@ -226,6 +236,12 @@ fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {
         }
         other => other.map(Some),
     }
+}
+
+/// Whether JSON begins by saying that it is of a kind, as that of `k8s-openapi` and of a derived resource does.
+fn starts_with_type(json: &str, kind: &Kind) -> bool {
+    let parts = [r#"{"apiVersion":""#, kind.api_version(), r#"","kind":""#, kind.name(), r#"","#];
+    parts.into_iter().try_fold(json, |rest, part| rest.strip_prefix(part)).is_some()
 }
 
 fn set_type(object: &mut Value, kind: &Kind) {

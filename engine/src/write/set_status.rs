@@ -1,5 +1,6 @@
 //! A status as one call of a reconcile loop.
 
+use decklog_store::object::members;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -12,21 +13,36 @@ impl Context {
     /// Fields that `K` does not model are left alone. A successor of the same name is never touched, and it is no
     /// error if the object is gone.
     pub async fn set_status<K: Object>(&self, object: &K, status: &impl Serialize) -> Result<()> {
-        let (given, mut status) = (serde_json::to_value(object)?, serde_json::to_value(status)?);
-        let (kind, key) = self.target::<K>(&given)?;
+        let mut status = serde_json::to_value(status)?;
+        let (kind, key) = self.target(object)?;
         self.check_set_status(kind, &key)?;
         // The object in hand may be from before this run's own writes.
-        let cached =
-            self.dynamic(kind).get::<K>(&key).ok().flatten().filter(|cached| cached.meta().uid == object.meta().uid);
-        let cached = cached.map(|cached| serde_json::to_value(&*cached)).transpose()?;
-        if cached.as_ref().is_some_and(|it| without_nulls(status.clone()) == without_nulls(it["status"].clone())) {
+        let cached = self.dynamic(kind).stored::<K>(&key).ok().flatten();
+        let cached = cached.filter(|cached| Some(cached.uid()) == object.meta().uid.as_deref());
+        let wanted = without_nulls(status.clone());
+        // Mostly the status is just as it is stored, and the rest of the object need not be decoded.
+        if cached.as_ref().is_some_and(|cached| status_of(&cached.json()) == wanted) {
             return Ok(());
         }
-        let latest = cached.unwrap_or(given);
+        let latest = match cached.and_then(|cached| self.decoder().once::<K>(kind, &cached).ok()) {
+            Some(cached) => {
+                let cached = serde_json::to_value(cached)?;
+                if without_nulls(cached["status"].clone()) == wanted {
+                    return Ok(());
+                }
+                cached
+            }
+            None => serde_json::to_value(object)?,
+        };
         null_dropped_fields(&latest["status"], &mut status);
         let patch_for = |_: &Value| Ok(Some(json!({"status": status})));
         Target::new(self, kind, key).amend(latest, Some("status"), patch_for).await.map(drop)
     }
+}
+
+fn status_of(json: &[u8]) -> Value {
+    let status = members(json).find(|(name, _)| name == b"status");
+    status.and_then(|(_, status)| serde_json::from_slice(status).ok()).unwrap_or_default()
 }
 
 /// Makes `new` a merge patch that also removes what only `old` has.

@@ -1,7 +1,6 @@
 //! Keeps a write from erasing the fields that a watch has not kept.
 
 use decklog_store::{Key, Kind};
-use serde_json::Value;
 
 use crate::{Context, Error, Result};
 
@@ -17,9 +16,8 @@ impl Context {
     }
 
     /// Refuses to apply an object that was read, if its kind is trimmed. One that a handler builds has no UID.
-    pub(crate) fn check_apply(&self, kind: &Kind, key: &Key, object: &Value) -> Result<()> {
-        let was_read = object["metadata"]["uid"].is_string();
-        let Some(fields) = self.declared.kept_fields(kind, key.cluster()).filter(|_| was_read) else { return Ok(()) };
+    pub(crate) fn check_apply(&self, kind: &Kind, key: &Key, has_uid: bool) -> Result<()> {
+        let Some(fields) = self.declared.kept_fields(kind, key.cluster()).filter(|_| has_uid) else { return Ok(()) };
         Err(Error::terminal(format!(
             "cannot apply {kind} {key} as it was read: {} keeps only {fields} of it, and the other fields that it has \
              applied would be removed; build the object afresh, with no UID, or use `patch`",

@@ -31,6 +31,7 @@ pub struct Cache {
     pub(crate) synced: Option<(Position, Arc<Binding>)>,
     pub(crate) confirmed: bool,
     listed_after: Position,
+    changed_at: Position,
     version: CompactString,
     slots: OrdMap<Key, Slot>,
 }
@@ -105,8 +106,18 @@ impl PartialEq for Slot {
 
 impl Cache {
     pub(crate) fn new(id: CacheId, cluster: Name, scope: Arc<Scope>) -> Self {
-        let (version, slots) = Default::default();
-        Self { id, cluster, scope, dictionary: None, synced: None, confirmed: false, listed_after: 0, version, slots }
+        Self {
+            id,
+            cluster,
+            scope,
+            dictionary: None,
+            synced: None,
+            confirmed: false,
+            listed_after: 0,
+            changed_at: id,
+            version: CompactString::default(),
+            slots: OrdMap::new(),
+        }
     }
 
     /// Its id.
@@ -142,6 +153,11 @@ impl Cache {
     /// Whether the list that confirmed it was asked for once the journal had reached a position.
     pub fn is_confirmed_since(&self, position: Position) -> bool {
         self.confirmed && self.listed_after >= position
+    }
+
+    /// The position of the last record that changed it. In one engine or replay, that tells one view from another.
+    pub fn changed_at(&self) -> Position {
+        self.changed_at
     }
 
     /// The resourceVersion of the last sync or watch event.
@@ -200,6 +216,7 @@ impl Cache {
     }
 
     pub(crate) fn observe(&mut self, position: Position, object: &Arc<Object>, removed: bool, via: Via) {
+        self.changed_at = self.changed_at.max(position);
         let slot = self.slots.entry(object.key().clone()).or_default();
         slot.watched = (!removed).then(|| object.clone());
         slot.watched_at = position;
@@ -213,6 +230,7 @@ impl Cache {
     }
 
     pub(crate) fn place(&mut self, position: Position, key: &Key, overlay: &Overlay) {
+        self.changed_at = self.changed_at.max(position);
         let slot = self.slots.entry(key.clone()).or_default();
         let last_written = match overlay {
             Overlay::Present(object) => Some(object.clone()),
@@ -230,6 +248,7 @@ impl Cache {
                 };
             }
         }
+        self.changed_at = self.changed_at.max(position);
         self.version = version.into();
         self.synced = Some((position, Arc::new(binding.clone())));
         (self.confirmed, self.listed_after) = (true, began);

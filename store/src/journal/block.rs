@@ -1,6 +1,9 @@
 //! Blocks: the unit that is compressed, checksummed, and lost if damaged.
 
-use std::io::{self, Read};
+use std::{
+    borrow::Cow,
+    io::{self, Read},
+};
 
 use super::{
     codec,
@@ -15,6 +18,14 @@ pub const MAX_VALUE_BYTES: usize = 48 << 20;
 /// A block is closed once it holds this much.
 const FULL_BYTES: usize = 128 << 10;
 
+/// Compressing a smaller block costs the most and saves the least. That waits until its segment is packed.
+const WORTH_COMPRESSING: usize = 16 << 10;
+
+/// The first byte of a block's entries says how they are stored. In format 1 they are a zstd frame, which starts so.
+const FORMAT_1: u8 = 0x28;
+const PLAIN: u8 = 0;
+const COMPRESSED: u8 = 1;
+
 const MARKER: [u8; 4] = *b"\xD1\xCEBK";
 const HEADER_BYTES: usize = 28;
 
@@ -26,7 +37,7 @@ pub(super) fn encode<E: AsRef<Entry>>(
     let mut entries = entries.into_iter().peekable();
     let (mut plain, mut fingerprints) = (Vec::new(), Vec::new());
     while let Some(entry) = entries.next() {
-        codec::encode(entry.as_ref(), &mut plain);
+        codec::encode_entry(entry.as_ref(), &mut plain);
         fingerprints.extend(focus::fingerprint(&entry.as_ref().record));
         if plain.len() >= FULL_BYTES || entries.peek().is_none() {
             emit(&seal(&plain, std::mem::take(&mut fingerprints), entry.as_ref().position))?;
@@ -42,21 +53,61 @@ impl AsRef<Entry> for Entry {
     }
 }
 
+/// Writes a file's blocks again, with the small ones joined and compressed. False if there is nothing to gain, or if
+/// the file is damaged, which must stay to be seen.
+pub(super) fn join(reader: &mut Reader, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<bool> {
+    let (mut plain, mut fingerprints, mut last) = (Vec::new(), Vec::new(), 0);
+    let mut has_joined = false;
+    loop {
+        let block = match reader.next()? {
+            Next::Block(block) => Some(block),
+            Next::End => None,
+            Next::Damage { .. } => return Ok(false),
+        };
+        let small = block.as_ref().and_then(|block| Some((block, block.parts()?.1.strip_prefix(&[PLAIN])?)));
+        if let Some((block, entries)) = small {
+            has_joined |= !plain.is_empty();
+            plain.extend_from_slice(entries);
+            fingerprints.extend(block.fingerprints());
+            last = block.last;
+        }
+        if plain.len() >= FULL_BYTES || (small.is_none() && !plain.is_empty()) {
+            emit(&seal(&plain, std::mem::take(&mut fingerprints), last))?;
+            plain.clear();
+        }
+        match &block {
+            Some(block) if small.is_none() => emit(&with_header(&block.payload, block.size, block.last))?,
+            Some(_) => {}
+            None => return Ok(has_joined),
+        }
+    }
+}
+
 pub(super) fn seal(plain: &[u8], mut fingerprints: Vec<Fingerprint>, last: Position) -> Vec<u8> {
     fingerprints.sort_unstable();
     fingerprints.dedup();
     // A full block has far fewer than 65,536 records.
     let listed = [fingerprints.len() as u16].into_iter().chain(fingerprints);
-    let mut packed: Vec<u8> = listed.flat_map(u16::to_le_bytes).collect();
-    packed.extend(dictionary::compress(plain, None));
-    let mut block = Vec::with_capacity(HEADER_BYTES + packed.len());
+    let mut payload: Vec<u8> = listed.flat_map(u16::to_le_bytes).collect();
+    if plain.len() < WORTH_COMPRESSING {
+        payload.push(PLAIN);
+        payload.extend_from_slice(plain);
+    } else {
+        payload.push(COMPRESSED);
+        payload.extend(dictionary::compress(plain, None));
+    }
+    with_header(&payload, plain.len(), last)
+}
+
+fn with_header(payload: &[u8], size: usize, last: Position) -> Vec<u8> {
+    let mut block = Vec::with_capacity(HEADER_BYTES + payload.len());
     block.extend(MARKER);
-    block.extend((packed.len() as u32).to_le_bytes());
-    block.extend((plain.len() as u32).to_le_bytes());
+    block.extend((payload.len() as u32).to_le_bytes());
+    block.extend((size as u32).to_le_bytes());
     block.extend(last.to_le_bytes());
-    block.extend(crc32fast::hash(&packed).to_le_bytes());
+    block.extend(crc32fast::hash(payload).to_le_bytes());
     block.extend(crc32fast::hash(&block).to_le_bytes());
-    block.extend(packed);
+    block.extend_from_slice(payload);
     block
 }
 
@@ -76,7 +127,7 @@ pub(super) struct Block {
     /// The position of its last entry.
     pub(super) last: Position,
     size: usize,
-    packed: Vec<u8>,
+    payload: Vec<u8>,
 }
 
 impl Block {
@@ -86,10 +137,16 @@ impl Block {
 
     /// Its entries, each with its share of the block's length.
     pub(super) fn entries(&self) -> Option<Vec<(Entry, usize)>> {
-        let plain = dictionary::decompress(self.parts()?.1, self.size, None)?;
-        let (mut rest, mut entries, mut unshared) = (plain.as_slice(), Vec::new(), HEADER_BYTES + self.packed.len());
+        let stored = self.parts()?.1;
+        let (format, plain) = match stored.split_first()? {
+            (&FORMAT_1, _) => (1, Cow::Owned(dictionary::decompress(stored, self.size, None)?)),
+            (&PLAIN, entries) => (2, Cow::Borrowed(entries)),
+            (&COMPRESSED, frame) => (2, Cow::Owned(dictionary::decompress(frame, self.size, None)?)),
+            _ => return None,
+        };
+        let (mut rest, mut entries, mut unshared) = (&*plain, Vec::new(), HEADER_BYTES + self.payload.len());
         while let before @ 1.. = rest.len() {
-            let entry = codec::decode(&mut rest)?;
+            let entry = codec::decode_entry(&mut rest, format)?;
             let share = unshared * (before - rest.len()) / before;
             unshared -= share;
             entries.push((entry, share));
@@ -97,9 +154,9 @@ impl Block {
         Some(entries)
     }
 
-    /// The fingerprints and the compressed entries.
+    /// The fingerprints and the entries as they are stored.
     fn parts(&self) -> Option<(&[u8], &[u8])> {
-        let (count, rest) = self.packed.split_first_chunk()?;
+        let (count, rest) = self.payload.split_first_chunk()?;
         rest.split_at_checked(2 * usize::from(u16::from_le_bytes(*count)))
     }
 }
@@ -148,10 +205,10 @@ impl Reader {
             if !self.fill(HEADER_BYTES + length)? {
                 break;
             }
-            let packed = self.buffer[HEADER_BYTES..][..length].to_vec();
+            let payload = self.buffer[HEADER_BYTES..][..length].to_vec();
             self.consume(HEADER_BYTES + length);
-            return Ok(if crc32fast::hash(&packed) == checksum {
-                Next::Block(Block { offset, last, size, packed })
+            return Ok(if crc32fast::hash(&payload) == checksum {
+                Next::Block(Block { offset, last, size, payload })
             } else {
                 Next::Damage { offset, problem: "a block fails its checksum".into() }
             });

@@ -14,7 +14,8 @@ pub(crate) fn encode(state: &State, mut emit: impl FnMut(&[u8]) -> io::Result<()
     let mut length = 0;
     let mut emit = |bytes: &[u8]| emit(bytes).map(|()| length += bytes.len() as u64);
     emit(&files::header(FORMAT, state.time()))?;
-    block::encode(state.outline().into_iter().chain(state.objects()).chain([state.end()]), emit)?;
+    let entries = state.outline().into_iter().chain(state.objects()).chain(state.applies()).chain([state.end()]);
+    block::encode(entries, emit)?;
     Ok(length)
 }
 

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The version of the format that this build writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 const MAGIC: &[u8; 8] = b"DECKLOG\n";
 pub(super) const HEADER_BYTES: usize = 24;

@@ -29,11 +29,12 @@ impl Focus {
     }
 }
 
-/// Nothing for the rest of a run's records, which a reader finds by reading on from the run's start.
+/// Nothing for the rest of a run's records, which a reader finds by reading on from the run's start, nor for what only
+/// a restart needs.
 pub(super) fn fingerprint(record: &Record) -> Option<Fingerprint> {
     match (record.key(), record) {
         (Some(key), _) => Some(of_name(key.name())),
-        (None, Record::Step { .. } | Record::RunEnded { .. }) => None,
+        (None, Record::Step { .. } | Record::RunEnded { .. } | Record::Routed(_)) => None,
         (None, _) => Some(EVERYONE),
     }
 }

@@ -3,6 +3,7 @@
 //! `docs/storage-format.md` gives the layout byte by byte.
 
 mod block;
+mod changes;
 pub(crate) mod checkpoint;
 pub(crate) mod codec;
 mod files;
@@ -14,6 +15,7 @@ mod retention;
 mod writer;
 
 pub use block::{MAX_BLOCK_BYTES, MAX_VALUE_BYTES};
+pub use changes::changes_between;
 pub use files::FORMAT;
 pub(crate) use files::check_format;
 pub use focus::Focus;
@@ -21,7 +23,7 @@ pub use history::{Damage, History, Item};
 pub use moment::{InvalidMoment, Moment};
 pub use recovery::{Recovered, recover};
 pub use retention::Retention;
-pub use writer::{Segment, write_checkpoint};
+pub use writer::{Segment, pack_segments, write_checkpoint};
 
 #[cfg(test)]
 mod tests;

@@ -27,7 +27,9 @@ pub struct Recovered {
 pub fn recover(storage: &Arc<dyn Storage>, snapshot: Option<&Snapshot>) -> Result<Recovered, Error> {
     let files = files::list(&**storage).map_err(Error::io("read the journal in", storage))?;
     let Some((newest, newest_length)) = files.last().copied() else {
-        snapshot.map(Snapshot::begin_empty);
+        if let Some(snapshot) = snapshot {
+            snapshot.discard();
+        }
         return Ok(Recovered::default());
     };
 

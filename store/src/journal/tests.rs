@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    Binding, Deletion, Entry, Key, Position, Record, Schedule, State, Via,
+    Applied, ApplyId, ApplyResult, Binding, Deletion, Entry, Key, Position, Record, Schedule, State, Via,
     cache::Overlay,
-    object::{Object, Parsed, Trainer},
+    object::{Object, Packing, Parsed, Trainer},
     samples::{object, pod, pods, seeded},
     snapshot::Snapshot,
     storage::{Directory, Memory, Storage},
@@ -86,6 +86,12 @@ fn furnish(recorder: &mut Recorder) {
     });
     let schedule = Schedule { failures: 2, requeue_at: Some(Timestamp::UNIX_EPOCH), enqueued_at: None };
     recorder.add(Record::Scheduled { controller: "c".into(), key: Key::new("shop", "a"), schedule });
+    recorder.add(Record::Triggered { controller: "c".into(), key: Key::new("shop", "b"), is_pending: true });
+    recorder.add(Record::Routed("c".into()));
+    let id = ApplyId { key: Key::new("shop", "a"), resource: "pods".into(), manager: "c".into() };
+    let result = ApplyResult { uid: "u".into(), version: "9".into(), content: [1; 16], other_metadata: [2; 16] };
+    let applied = Applied { request: [3; 16], sorted_request: [4; 16], result };
+    recorder.add(Record::Applied { id, applied: Some(Arc::new(applied)) });
     recorder.add(Record::Overlaid {
         cache: 1,
         key: Key::new("shop", "a"),
@@ -113,9 +119,14 @@ fn an_update_is_stored_short_and_never_joined_to_the_wrong_version() {
         let json = json!({"metadata": {"name": "a", "resourceVersion": version.to_string()}, "spec": Vec::from_iter(first..first + 500)});
         let json = json.to_string();
         let (parsed, key) = (Parsed::new(json.as_bytes()).unwrap(), Key::new("", "a"));
-        let object =
-            Object::like(recorder.state.watched(1, &key).map(Arc::as_ref), &parsed, key.clone(), &pods(), None);
-        recorder.add(Record::Changed { cache: 1, object: Arc::new(object.unwrap()), via: Via::Watch });
+        let object = Object::like(
+            recorder.state.watched(1, &key).map(Arc::as_ref),
+            &parsed,
+            key.clone(),
+            &pods(),
+            Packing::Plain,
+        );
+        recorder.add(Record::Changed { cache: 1, object: Arc::new(object.unwrap().0), via: Via::Watch });
         lengths.push(memory.list().unwrap()[0].1 as usize);
     }
     assert!(lengths[2] - lengths[1] < 100, "{lengths:?}");
@@ -136,6 +147,41 @@ fn a_reader_follows_a_growing_journal_across_segments() {
     recorder.checkpoint();
     recorder.change(1);
     assert_eq!(read(&mut history), (vec![2, 3], vec![]));
+}
+
+#[test]
+fn a_closed_segment_is_packed_unless_it_is_damaged() {
+    let memory = Memory::default();
+    let mut recorder = Recorder::new(memory.clone());
+    recorder.change(3000);
+    recorder.checkpoint();
+    let (name, mut damaged) = (format!("{:020}.segment", 1), memory.files());
+    let mut reading = History::open(recorder.storage.clone()).unwrap();
+    reading.next();
+
+    pack_segments(&memory, recorder.state.position()).unwrap();
+    assert!(memory.files()[&name].len() < damaged[&name].len() / 5);
+    assert_eq!(read(&mut reading), (Vec::from_iter(2..=3001), vec![]));
+    let mut history = History::open(recorder.storage.clone()).unwrap();
+    assert_eq!(read(&mut history), (Vec::from_iter(1..=3001), vec![]));
+    assert_same(history.state(), &recorder.state);
+
+    damaged.get_mut(&name).unwrap()[5000] ^= 1;
+    let memory = Memory::from(damaged.clone());
+    pack_segments(&memory, recorder.state.position()).unwrap();
+    assert!(memory.files() == damaged);
+}
+
+#[test]
+fn a_field_at_the_end_of_an_entry_is_passed_over() {
+    let mut bytes = Vec::new();
+    codec::encode_entry(&Entry::new(1, Timestamp::UNIX_EPOCH, Record::Stopped), &mut bytes);
+    bytes[0] += 3;
+    bytes.extend(b"new");
+    let mut rest = bytes.as_slice();
+    assert!(
+        matches!(codec::decode_entry(&mut rest, 2), Some(Entry { record: Record::Stopped, .. })) && rest.is_empty()
+    );
 }
 
 #[test]
@@ -216,7 +262,7 @@ fn a_newer_format_is_refused() {
         format!("{:020}.segment", 1),
         files::header(FORMAT + 1, Timestamp::UNIX_EPOCH),
     )]));
-    assert!(matches!(History::open(Arc::new(storage)), Err(crate::Error::NewerFormat { found: 2, .. })));
+    assert!(matches!(History::open(Arc::new(storage)), Err(crate::Error::NewerFormat { found: 3, .. })));
 }
 
 #[test]

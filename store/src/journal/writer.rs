@@ -5,8 +5,8 @@ use std::{io, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    block, checkpoint,
-    files::{self, FileId, Role},
+    FORMAT, block, checkpoint,
+    files::{self, FileId, Header, Role},
 };
 use crate::{
     Entry, Position, State,
@@ -59,4 +59,25 @@ pub fn write_checkpoint(storage: &dyn Storage, state: &State) -> io::Result<u64>
     });
     // On a full disk, the remains would keep it full.
     written.inspect_err(|_| drop(storage.remove(UNFINISHED)))
+}
+
+/// Compresses the segments that the checkpoint at `end` has closed, which were written a few records at a time.
+///
+/// Each is replaced whole or not at all, and a reader that has the old one open goes on with that.
+pub fn pack_segments(storage: &dyn Storage, end: Position) -> io::Result<()> {
+    const UNFINISHED: &str = "segment.unfinished";
+    let earlier = files::list(storage)?.into_iter().map(|(id, _)| id).rev().skip_while(|id| id.first > end);
+    for id in earlier.take_while(|id| id.role == Role::Segment) {
+        let (Header::Whole { format: FORMAT, made }, mut reader) = files::open(storage, id)? else { continue };
+        let packed = files::create(storage, UNFINISHED, made).and_then(|file| {
+            if block::join(&mut reader, |block| file.append(block))? {
+                file.sync()?;
+                storage.rename(UNFINISHED, &id.name())?;
+            }
+            Ok(())
+        });
+        storage.remove(UNFINISHED).ok();
+        packed?;
+    }
+    Ok(())
 }

@@ -6,8 +6,8 @@ use jiff::{Timestamp, fmt::serde::timestamp::microsecond};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CacheId, Deletion, Delivery, Kept, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope, Sealed,
-    SealingKey, Selector, Step,
+    Applied, ApplyId, CacheId, Deletion, Delivery, Kept, Key, Name, Object, Outcome, RunId, RunStart, Schedule, Scope,
+    Sealed, SealingKey, Selector, Step,
     cache::Overlay,
     journal::codec,
     object::{Dictionary, Update},
@@ -159,6 +159,34 @@ pub enum Record {
     Standby(String),
     /// A controller was removed and has not come back, so its pending work is dropped.
     Retired(Name),
+    /// A controller's predicate dropped a deletion that it was owed.
+    Dismissed {
+        /// The controller.
+        controller: Name,
+        /// The deleted object.
+        key: Key,
+        /// Its UID.
+        uid: String,
+    },
+    /// A key has a trigger that no run has finished with, or no longer has. Only a controller whose predicates may
+    /// hide an object from its start records this.
+    Triggered {
+        /// The controller.
+        controller: Name,
+        /// The key.
+        key: Key,
+        /// Whether it has one.
+        is_pending: bool,
+    },
+    /// Such a controller has turned every change before this record into triggers.
+    Routed(Name),
+    /// What a field manager last applied to an object.
+    Applied {
+        /// The object and the manager.
+        id: ApplyId,
+        /// Nothing while another apply is on its way.
+        applied: Option<Arc<Applied>>,
+    },
 }
 
 impl Record {
@@ -167,7 +195,12 @@ impl Record {
         match self {
             Self::Changed { object, .. } | Self::Removed { object, .. } => Some(object.key()),
             Self::Updated { update, .. } => Some(update.key()),
-            Self::Overlaid { key, .. } | Self::Scheduled { key, .. } | Self::Settled { key, .. } => Some(key),
+            Self::Overlaid { key, .. }
+            | Self::Scheduled { key, .. }
+            | Self::Settled { key, .. }
+            | Self::Dismissed { key, .. }
+            | Self::Triggered { key, .. } => Some(key),
+            Self::Applied { id, .. } => Some(&id.key),
             Self::Owed { deletion, .. } => Some(deletion.last.key()),
             Self::RunStarted(start) => Some(&start.key),
             Self::Step { step, .. } => step.request().map(|request| &request.key),

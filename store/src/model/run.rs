@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use jiff::{Timestamp, fmt::serde::timestamp::microsecond};
 use serde::{Deserialize, Serialize};
 
-use crate::{Deletion, Key, Kind, Name, Object, Position, Scope, Selector};
+use crate::{CacheId, Deletion, Key, Kind, Name, Object, Position, Scope, Selector};
 
 /// A run is known by the position of its start.
 pub type RunId = Position;
@@ -320,6 +320,17 @@ pub enum Answer {
     Woke,
     /// No answer came, for this reason. The call may have taken effect.
     Lost(String),
+    /// The write was not sent, since it would have changed nothing. The handler got the object as it was.
+    Unchanged(Current),
+}
+
+/// Where the engine found an object that a write would not have changed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Current {
+    /// In this cache, as it was at the position of the answer.
+    Cached(CacheId),
+    /// In the response to a live read.
+    Fetched(Response),
 }
 
 /// An API server's answer.
@@ -334,6 +345,11 @@ pub struct Response {
 }
 
 impl Response {
+    /// A successful response with this JSON.
+    pub fn ok(json: &[u8]) -> Self {
+        Self { status: 200, retry_after: None, body: String::from_utf8_lossy_owned(json.to_vec()) }
+    }
+
     /// Whether the status is 2xx.
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)

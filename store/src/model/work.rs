@@ -14,6 +14,8 @@ pub struct Work {
     pub schedule: Schedule,
     /// Deletions that its handler has yet to hear of, oldest first.
     pub deletions: Vec<Deletion>,
+    /// Whether it must run even if the controller's predicates hide it from a start.
+    pub is_triggered: bool,
 }
 
 /// When a key runs next, unless something triggers it sooner.

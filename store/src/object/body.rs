@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dictionary, delta, packed::Packed};
+use super::{Packing, delta, packed::Packed};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Body {
@@ -15,15 +15,15 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn new(json: &[u8], sibling: Option<&Self>, dictionary: Option<&Arc<Dictionary>>) -> Self {
+    pub(super) fn new(json: &[u8], sibling: Option<&Self>, packing: Packing<'_>) -> Self {
         // Each record has a copy of its base, which must therefore be no larger than it has to be.
         let derived = sibling.filter(|it| it.base.size().abs_diff(json.len()) <= json.len() / 4).and_then(
             |Self { base, .. }| {
-                let edits = delta::between(&base.json()?, json, base.bytes.len().min(json.len() / 4))?;
+                let edits = delta::between(&base.json()?, json, base.compressed_size().min(json.len() / 4))?;
                 Some((base.clone(), edits.as_slice().into()))
             },
         );
-        let (base, edits) = derived.unwrap_or_else(|| (Arc::new(Packed::new(json, dictionary)), Box::default()));
+        let (base, edits) = derived.unwrap_or_else(|| (Arc::new(Packed::new(json, packing)), Box::default()));
         Self { base, edits, checksum: crc32fast::hash(json) }
     }
 

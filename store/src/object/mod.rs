@@ -14,9 +14,10 @@ use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
 use body::Body;
 use compact_str::CompactString;
 pub use dictionary::{Dictionary, Trainer};
+pub use packed::Packing;
 pub(crate) use packed::Siblings;
 pub use parsed::{InvalidObject, Parsed};
-pub use scan::{ScanError, Scanner};
+pub use scan::{ScanError, Scanner, members};
 use serde::{Deserialize, Serialize};
 use withheld::Withheld;
 
@@ -117,29 +118,32 @@ impl Object {
         scope: &Scope,
         dictionary: Option<&Arc<Dictionary>>,
     ) -> Result<Self, InvalidObject> {
-        Self::like(None, parsed, key, scope, dictionary)
+        Self::like(None, parsed, key, scope, Packing::Compressed(dictionary)).map(|(object, _)| object)
     }
 
-    /// The same, sharing what it can with a similar object: its own previous version, or a sibling.
+    /// Makes that form, sharing what it can with a similar object: its own previous version, or a sibling.
+    ///
+    /// It also gives the object's [JSON](Self::json), which is at hand now and would have to be unpacked later.
     pub fn like(
         similar: Option<&Self>,
         parsed: &Parsed<'_>,
         key: Key,
         scope: &Scope,
-        dictionary: Option<&Arc<Dictionary>>,
-    ) -> Result<Self, InvalidObject> {
+        packing: Packing<'_>,
+    ) -> Result<(Self, Vec<u8>), InvalidObject> {
         if parsed.json.len() > MAX_BYTES {
             return Err(InvalidObject::TooLarge { key, bytes: parsed.json.len() });
         }
         let json = parsed.normalized(&scope.kind, &scope.form);
-        let (stored, withheld) = match scope.kind.is_sensitive() {
-            true => (withhold::object(&scope.kind, &json).into_bytes(), Some(Arc::new(Withheld::new(json)))),
-            false => (json, None),
+        let (stored, withheld) = if scope.kind.is_sensitive() {
+            (Cow::Owned(withhold::object(&scope.kind, &json).into_bytes()), Some(Arc::new(Withheld::new(json.clone()))))
+        } else {
+            (Cow::Borrowed(&json), None)
         };
         let previous = similar.filter(|similar| similar.key == key && *similar.uid == *parsed.uid);
         let edited = previous.and_then(|Self { body, .. }| {
             // Edits add up from version to version. Past this, a new body is the smaller.
-            let edits = delta::between(&body.json()?, &stored, body.base.bytes.len() / 2)?;
+            let edits = delta::between(&body.json()?, &stored, body.base.compressed_size() / 2)?;
             Some((body.clone(), edits.as_slice().into()))
         });
         let (body, edits) = edited.unwrap_or_else(|| {
@@ -151,7 +155,7 @@ impl Object {
                     && (previous.is_none() || !it.body.edits.is_empty())
             };
             let sibling = similar.filter(is_sibling).map(|sibling| &*sibling.body);
-            (Arc::new(Body::new(&stored, sibling, dictionary)), Box::default())
+            (Arc::new(Body::new(&stored, sibling, packing)), Box::default())
         });
         let relations = [parsed.labels, parsed.owners].join(&0);
         let shared_relations =
@@ -169,13 +173,14 @@ impl Object {
             withheld,
             edits,
         };
-        Ok(Self {
+        let object = Self {
             key: previous.map_or(key, |previous| previous.key.clone()),
             uid: previous.map_or_else(|| parsed.uid.as_ref().into(), |previous| previous.uid.clone()),
             relations: shared_relations.cloned().unwrap_or_else(|| String::from_utf8_lossy(&relations).into()),
             body,
             revision,
-        })
+        };
+        Ok((object, json))
     }
 
     /// Its cluster, namespace and name.
@@ -241,12 +246,16 @@ impl Object {
     /// Its JSON, with any withheld values that this process knows.
     pub fn json(&self) -> Cow<'_, [u8]> {
         let clear = self.revision.withheld.as_ref().and_then(|withheld| withheld.clear());
-        clear.map_or_else(|| self.stored_json().into(), Cow::Borrowed)
+        clear.map_or_else(|| self.unpacked(), Cow::Borrowed)
     }
 
     /// Its JSON as the journal has it. This is empty if its dictionary was lost in a gap.
     pub fn stored_json(&self) -> Vec<u8> {
-        self.body.json().and_then(|json| delta::edited(json, &self.revision.edits)).unwrap_or_default().into_owned()
+        self.unpacked().into_owned()
+    }
+
+    fn unpacked(&self) -> Cow<'_, [u8]> {
+        self.body.json().and_then(|json| delta::edited(json, &self.revision.edits)).unwrap_or_default()
     }
 
     /// The same, parsed.
@@ -278,7 +287,13 @@ impl Object {
     pub(crate) fn alone(&self) -> Self {
         let (key, uid, relations) = (self.key.clone(), self.uid.clone(), self.relations.clone());
         let revision = Revision { edits: Box::default(), ..self.revision.clone() };
-        Self { key, uid, relations, body: Arc::new(Body::new(&self.stored_json(), None, None)), revision }
+        Self {
+            key,
+            uid,
+            relations,
+            body: Arc::new(Body::new(&self.stored_json(), None, Packing::Compressed(None))),
+            revision,
+        }
     }
 
     /// Whether its JSON was compressed for it alone.
@@ -365,7 +380,7 @@ mod tests {
         };
         let like = |similar: Option<&Object>, json: &str| {
             let parsed = Parsed::new(json.as_bytes()).unwrap();
-            Object::like(similar, &parsed, parsed.key(""), &pods(), None).unwrap()
+            Object::like(similar, &parsed, parsed.key(""), &pods(), Packing::Compressed(None)).unwrap().0
         };
         let (first, mut siblings) = (like(None, &pod(0, "web")), Siblings::default());
         assert!(like(Some(&first), &pod(1, "other")).has_own_base());

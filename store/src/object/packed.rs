@@ -1,4 +1,4 @@
-//! Compressed JSON, which an object's siblings may share.
+//! JSON that is compressed unless its cache is small, and which an object's siblings may share.
 
 use std::{
     borrow::Cow,
@@ -13,10 +13,20 @@ use super::{Dictionary, MAX_BYTES, dictionary};
 /// JSON that this many objects share is kept in the clear too, which costs each a sixteenth of its size at most.
 const SHARED_BY_MANY: usize = 16;
 
+/// How an object's JSON is kept.
+#[derive(Clone, Copy)]
+pub enum Packing<'a> {
+    /// As it is, which costs nothing to read.
+    Plain,
+    /// Compressed, with the cache's dictionary if it has one.
+    Compressed(Option<&'a Arc<Dictionary>>),
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Packed {
     size: u32,
     pub(super) dictionary_id: Option<u32>,
+    /// A zstd frame, or the JSON itself. No frame starts as an object does.
     #[serde(with = "serde_bytes")]
     pub(super) bytes: Box<[u8]>,
     #[serde(skip)]
@@ -26,15 +36,31 @@ pub(super) struct Packed {
 }
 
 impl Packed {
-    pub(super) fn new(json: &[u8], dictionary: Option<&Arc<Dictionary>>) -> Self {
+    pub(super) fn new(json: &[u8], packing: Packing<'_>) -> Self {
+        let (bytes, dictionary) = match packing {
+            Packing::Plain if json.starts_with(b"{") => (json.into(), None),
+            Packing::Plain => return Self::new(json, Packing::Compressed(None)),
+            // Copied, because shrinking in place would leave the allocator a hole per object.
+            Packing::Compressed(dictionary) => {
+                (dictionary::compress(json, dictionary.map(Arc::as_ref)).as_slice().into(), dictionary)
+            }
+        };
         Self {
             size: json.len() as u32,
             dictionary_id: dictionary.map(|dictionary| dictionary.id()),
-            // Copied, because shrinking in place would leave the allocator a hole per object.
-            bytes: dictionary::compress(json, dictionary.map(Arc::as_ref)).as_slice().into(),
+            bytes,
             dictionary: dictionary.cloned().map(OnceLock::from).unwrap_or_default(),
             unpacked: OnceLock::new(),
         }
+    }
+
+    /// About how many bytes it takes compressed, whether or not it is.
+    pub(super) fn compressed_size(&self) -> usize {
+        if self.is_plain() { self.size() / 3 } else { self.bytes.len() }
+    }
+
+    fn is_plain(&self) -> bool {
+        self.bytes.starts_with(b"{")
     }
 
     pub(super) fn size(&self) -> usize {
@@ -42,6 +68,9 @@ impl Packed {
     }
 
     pub(super) fn json(self: &Arc<Self>) -> Option<Cow<'_, [u8]>> {
+        if self.is_plain() {
+            return Some(Cow::Borrowed(&self.bytes));
+        }
         if let Some(json) = self.unpacked.get() {
             return Some(Cow::Borrowed(json));
         }

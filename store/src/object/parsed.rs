@@ -120,6 +120,11 @@ impl<'a> Parsed<'a> {
         Key::at(cluster, &self.namespace, &self.name)
     }
 
+    /// How long its JSON is without `managedFields`.
+    pub fn lean_size(&self) -> usize {
+        self.json.len() - self.managed_fields.as_ref().map_or(0, Range::len)
+    }
+
     /// Its UID.
     pub fn uid(&self) -> &str {
         &self.uid

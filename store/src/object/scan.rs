@@ -114,6 +114,16 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// The names and the JSON of an object's members. Anything else has none.
+pub fn members(json: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut scanner = Scanner::new(json);
+    let is_object = scanner.enter(b'{').is_ok();
+    std::iter::from_fn(move || {
+        let name = is_object.then(|| scanner.member())?.ok()??;
+        Some((name, scanner.raw().ok()?))
+    })
+}
+
 /// The offset past the quote that closes a string whose content starts at `at`.
 #[inline]
 fn string_end(json: &[u8], mut at: usize) -> Result<usize, ScanError> {

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Answer, Call, Kind, PatchKind, Request, Response, Secrecy, Verb, diff};
+use crate::{Answer, Call, Current, Kind, PatchKind, Request, Response, Secrecy, Verb, diff};
 
 /// What stands in for a withheld string.
 pub const PLACEHOLDER: &str = "withheld";
@@ -115,6 +115,12 @@ impl Answer {
                 let body = edit(response.body.as_bytes(), |body| object_or_list(kind, body));
                 Self::Response(Response { body, ..*response })
             }
+            (Self::Unchanged(Current::Fetched(response)), Call::Request(Request { kind, .. }))
+                if kind.is_sensitive() =>
+            {
+                let body = object(kind, response.body.as_bytes());
+                Self::Unchanged(Current::Fetched(Response { body, ..*response }))
+            }
             _ => self.clone(),
         }
     }
@@ -125,9 +131,10 @@ impl Answer {
             (Self::Returned(json) | Self::Failed(json), _) if json.contains(SENSITIVE) => {
                 Some((None, json.clone().into()))
             }
-            (Self::Response(response), Call::Request(Request { kind, .. }))
-                if kind.is_sensitive() && response.is_success() =>
-            {
+            (
+                Self::Response(response) | Self::Unchanged(Current::Fetched(response)),
+                Call::Request(Request { kind, .. }),
+            ) if kind.is_sensitive() && response.is_success() => {
                 Some((Some(kind.clone()), response.body.clone().into()))
             }
             _ => None,

@@ -38,7 +38,7 @@ impl Snapshot {
         let loaded = match folder::verify(&self.0) {
             // The last engine died while it used the snapshot, or there never was one.
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                self.begin_empty();
+                self.discard();
                 return None;
             }
             verified => verified.and_then(|()| folder::change(&self.0, read)),
@@ -63,14 +63,6 @@ impl Snapshot {
         };
         // On a full disk, the remains would keep it full.
         folder::change(&self.0, write).inspect_err(|_| self.discard())
-    }
-
-    /// Deletes it, at the start of an engine that has none to load.
-    ///
-    /// sled's first use allocates 20 MiB of zeroes. They stay out of memory only if the heap is still fresh.
-    pub(crate) fn begin_empty(&self) {
-        self.save(&State::default()).ok();
-        self.discard();
     }
 
     /// Deletes it.

@@ -88,7 +88,7 @@ fn a_write_from_before_the_export_is_not_blamed_on_the_outside() {
 #[test]
 fn an_export_of_an_object_spans_a_restart_and_holds_no_dictionary_made_of_others() {
     let state = recorded(pipeline, async |sim| {
-        for number in 0..40 {
+        for number in 0..300 {
             sim.apply(&config_map(&format!("bulk-{number}"), &"filler ".repeat(1200))).await?;
         }
         put(sim, "a", "one").await?;

@@ -6,7 +6,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use super::{scrape, until_readiness};
 use crate::support::*;
 
-pub(super) fn election(scene: &Scene<'_>, name: &str) -> LeaderElection {
+pub(crate) fn election(scene: &Scene<'_>, name: &str) -> LeaderElection {
     LeaderElection {
         name: Some(name.into()),
         namespace: Some(scene.namespace.clone()),

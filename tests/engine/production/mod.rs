@@ -9,6 +9,7 @@ mod observability;
 mod outages;
 mod sealed;
 
+pub(crate) use leases::election;
 use std::collections::BTreeMap;
 
 use decklog::Engine;

@@ -78,6 +78,16 @@ impl<'a> Description<'a> {
                 ("owed", format!("{controller} the deletion of {}", deletion.last.key()))
             }
             Record::Settled { controller, key, .. } => ("settled", format!("{controller} the deletion of {key}")),
+            Record::Dismissed { controller, key, .. } => {
+                ("dismissed", format!("{controller} the deletion of {key}, which a predicate dropped"))
+            }
+            Record::Triggered { controller, key, is_pending: true } => ("triggered", format!("{controller} {key}")),
+            Record::Triggered { controller, key, .. } => ("triggered", format!("{controller} {key} no longer")),
+            Record::Routed(controller) => ("routed", format!("every change so far for {controller}")),
+            Record::Applied { id, applied } => {
+                let version = applied.as_ref().map_or("an unknown version", |applied| &applied.result.version);
+                ("applied", format!("{} {} as {}, at {version}", id.resource, id.key, id.manager))
+            }
             Record::RunStarted(start) => {
                 let triggers: Vec<_> = start.triggers.iter().map(Trigger::to_string).collect();
                 (
@@ -157,6 +167,7 @@ fn step_summary(step: &Step) -> (&'static str, String) {
                 Answer::Response(response) => format!("got {}", response.status),
                 Answer::Returned(_) => "returned".into(),
                 Answer::Failed(error) => format!("failed: {error}"),
+                Answer::Unchanged(_) => "was not sent, since it would change nothing".into(),
                 Answer::Woke => "woke".into(),
                 Answer::Lost(reason) => format!("got no answer: {reason}"),
             };
@@ -184,6 +195,7 @@ fn step_json(step: &Step) -> Value {
                 }
                 Answer::Returned(output) => json!({"output": parsed(output.as_bytes())}),
                 Answer::Failed(error) => json!({"error": parsed(error.as_bytes())}),
+                Answer::Unchanged(_) => json!({"unchanged": true}),
                 Answer::Woke | Answer::Lost(_) => Value::Null,
             },
         ),

@@ -118,7 +118,7 @@ fn fit(
         && (change.via == Via::Sync || change.time.duration_since(sent) <= LAG);
     let response = match answer {
         Some(Answer::Response(response)) if response.is_success() => response,
-        Some(Answer::Response(Response { status: ..500, .. })) => return None,
+        Some(Answer::Response(Response { status: ..500, .. }) | Answer::Unchanged(_)) => return None,
         _ => return (is_recent && asks_for(change, asked, request)).then_some(false),
     };
     let answered = Parsed::new(response.body.as_bytes()).ok();

@@ -82,6 +82,9 @@ impl Audit {
             Record::Settled { controller, key, uid } if self.elected_at == Position::MAX => {
                 self.owed.remove(&((controller.clone(), key.clone()), uid.clone()));
             }
+            Record::Dismissed { controller, key, uid } => {
+                self.owed.remove(&((controller.clone(), key.clone()), uid.clone()));
+            }
             Record::Gap(reason) => return Err(Problem::new(WHOLE, reason)),
             Record::Synced { cache, .. } => drop(self.synced.insert(*cache)),
             Record::Retired(retired) => {

@@ -50,7 +50,7 @@ impl Child {
 
     fn new(cx: &Context, set: &Children, id: &SetId, target: Target, object: &Value) -> Result<Self> {
         let (owner, Target { kind, key, .. }) = (cx.owner()?.1, &target);
-        cx.check_apply(kind, key, object)?;
+        cx.check_apply(kind, key, object["metadata"]["uid"].is_string())?;
         let mut wanted = target.encode(object)?;
         wanted["status"] = Value::Null;
         if (kind.api_version(), kind.name()) == ("v1", "Secret") {

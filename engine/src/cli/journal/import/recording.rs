@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, io, sync::Arc};
 
 use anyhow::{Context, bail};
 use decklog_store::{
-    Binding, CacheId, Entry, Kind, LOCAL, Object, Record, Scope, Start, State, Via, journal::Segment, object::Parsed,
+    Binding, CacheId, Entry, Kind, LOCAL, Object, Record, Scope, Start, State, Via,
+    journal::Segment,
+    object::{Packing, Parsed},
     storage::Directory,
 };
 use jiff::Timestamp;
@@ -127,7 +129,9 @@ impl Recording {
         let json = json.to_string();
         let parsed = Parsed::new(json.as_bytes())?;
         let previous = self.state.watched(cache, &parsed.key(LOCAL)).cloned();
-        let object = Arc::new(Object::like(previous.as_deref(), &parsed, parsed.key(LOCAL), &scope, None)?);
+        let object = Arc::new(
+            Object::like(previous.as_deref(), &parsed, parsed.key(LOCAL), &scope, Packing::Compressed(None))?.0,
+        );
         if let Some(replaced) = previous.filter(|previous| previous.uid() != object.uid()) {
             self.append(Record::Removed { cache, object: replaced, via: Via::Watch })?;
         }

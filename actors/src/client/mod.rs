@@ -1,0 +1,12 @@
+//! Talks to an API server in raw bytes. kube-runtime's watcher would decode every object.
+
+mod connection;
+mod list;
+mod versions;
+mod watch;
+
+pub use connection::Connect;
+pub(crate) use connection::{ApiError, Connection};
+pub(crate) use list::list;
+pub(crate) use versions::{Stamp, versions};
+pub(crate) use watch::{Event, Watch};

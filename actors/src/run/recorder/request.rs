@@ -1,0 +1,178 @@
+//! A run's requests to an API server. A write that would change nothing is on record, and is not sent.
+
+use std::sync::Arc;
+
+use decklog_store::{
+    Answer, Applied, Availability, CacheId, Call, Current, Form, Object, Position, Record, Request, Response, Step,
+    Verb, object::Parsed,
+};
+
+use super::{Recorder, UNCONFIRMED};
+use crate::run::{
+    Write,
+    unchanged::{self, Apply},
+};
+
+impl Recorder {
+    /// Sends a request to an API server, unless it is a write that would change nothing.
+    pub async fn request(&self, request: Request) -> Answer {
+        let call = Call::Request(request);
+        let position = self.call(&call).await;
+        let Call::Request(request) = &call else { unreachable!("it was just made from one") };
+
+        let answer = if let Some(refusal) = self.refusal(request.is_write()) {
+            refusal
+        } else if !request.is_write() {
+            self.exchange(request).await
+        } else if self.is_unconfirmed(request.key.cluster()) {
+            Answer::Lost(Availability::Unreachable(UNCONFIRMED.into()).to_string())
+        } else {
+            let apply = Apply::of(request);
+            if let Some(current) = self.skip(position, &call, request, apply.as_ref()).await {
+                return Answer::Response(current);
+            }
+            // Boxed, since it is large and most runs do without it.
+            Box::pin(self.write(request, apply.as_ref())).await
+        };
+        self.answer(position, &call, &answer);
+        answer
+    }
+
+    /// If a write would change nothing, records that as its answer, and gives the object as it is.
+    async fn skip(
+        &self,
+        call_at: Position,
+        call: &Call,
+        request: &Request,
+        apply: Option<&Apply<'_>>,
+    ) -> Option<Response> {
+        // After a write of unknown outcome, no cache can be trusted about its target. The host keeps no such notes.
+        if self.notes.lock().as_ref()?.unconfirmed_writes.contains(&read_of(request)) {
+            return None;
+        }
+        let Some((cache, object)) = self.cached(request) else {
+            return Box::pin(self.skip_uncached(call_at, call, request, apply?)).await;
+        };
+        let json = object.json();
+        if !apply.map_or_else(|| unchanged::is_no_op(request, &json), |apply| self.is_applied(apply, &json)) {
+            return None;
+        }
+
+        // Replay takes the object from the cache at the answer's position, so it must still be the one.
+        let mut journal = self.environment.journal.lock();
+        journal.state().cache(cache)?.get(&request.key).filter(|now| Arc::ptr_eq(now, &object))?;
+        journal.append(self.record(Step::Answer { call: call_at, answer: Answer::Unchanged(Current::Cached(cache)) }));
+        drop(journal);
+        if request.kind.is_sensitive() {
+            self.saw_sensitive(&request.kind, &json);
+        }
+        Some(Response::ok(&json))
+    }
+
+    /// With no cache to show drift, a repeated apply asks the server, which a read does as well as a write.
+    async fn skip_uncached(
+        &self,
+        call_at: Position,
+        call: &Call,
+        request: &Request,
+        apply: &Apply<'_>,
+    ) -> Option<Response> {
+        self.last_like(apply)?;
+        let Answer::Response(response) = self.exchange(&read_of(request)).await else { return None };
+        if !(response.is_success() && self.is_applied(apply, response.body.as_bytes())) {
+            return None;
+        }
+        self.answer(call_at, call, &Answer::Unchanged(Current::Fetched(response.clone())));
+        Some(response)
+    }
+
+    /// The target of a write, from a cache that is being kept current and has all of it.
+    fn cached(&self, request: &Request) -> Option<(CacheId, Arc<Object>)> {
+        let mut supervisors = self.environment.clusters.supervisors_of(request);
+        supervisors.retain(|it| {
+            it.scope.kind == request.kind
+                && matches!(it.scope.form, Form::Lean | Form::Whole)
+                && it.health.lock().availability == Availability::Ready
+        });
+        let journal = self.environment.journal.lock();
+        let found =
+            supervisors.iter().flat_map(|it| Some((it.cache, journal.state().cache(it.cache)?.get(&request.key)?)));
+        let (cache, object) = found.max_by_key(|(_, object)| object.version())?;
+        (!object.has_placeholders()).then(|| (cache, object.clone()))
+    }
+
+    /// Whether an object is still as the same apply last left it.
+    fn is_applied(&self, apply: &Apply<'_>, json: &[u8]) -> bool {
+        let Some((position, last)) = self.last_like(apply) else { return false };
+        let Some(now) = apply.result(json) else { return false };
+        if (&now.uid, now.content) != (&last.result.uid, last.result.content) || !apply.has_withheld_values(json) {
+            return false;
+        }
+        if now.other_metadata != last.result.other_metadata {
+            let mut journal = self.environment.journal.lock();
+            // Another leader may have applied labels meanwhile, which this apply would remove.
+            if position < journal.state().started_at().max(self.term.unwrap_or_default()) {
+                return false;
+            }
+            let applied = Some(Arc::new(Applied { result: now, ..*last }));
+            journal.append(Record::Applied { id: apply.id.clone(), applied });
+        }
+        true
+    }
+
+    /// What came of the manager's last apply to the object, if that was the same request.
+    fn last_like(&self, apply: &Apply<'_>) -> Option<(Position, Arc<Applied>)> {
+        let known = self.environment.journal.lock().state().applied(&apply.id).cloned();
+        apply.repeats(known)
+    }
+
+    async fn write(&self, request: &Request, apply: Option<&Apply<'_>>) -> Answer {
+        let Some(apply) = apply else { return self.exchange(request).await };
+        // The answer may be lost, and then nobody knows what was last applied.
+        if self.environment.journal.lock().state().applied(&apply.id).is_some() {
+            self.environment.journal.append(Record::Applied { id: apply.id.clone(), applied: None });
+        }
+        let answer = self.exchange(request).await;
+        if let Answer::Response(response) = &answer
+            && response.is_success()
+            && let Some(applied) = apply.outcome(response.body.as_bytes())
+        {
+            let mut journal = self.environment.journal.lock();
+            if !apply.is_superseded(&applied, journal.state()) {
+                journal.append(Record::Applied { id: apply.id.clone(), applied: Some(Arc::new(applied)) });
+            }
+        }
+        answer
+    }
+
+    async fn exchange(&self, request: &Request) -> Answer {
+        let (request, check) = (Arc::new(request.clone()), read_of(request));
+        // Noted first, because a run that is cancelled gets no further than the request.
+        if request.is_write() {
+            self.note(|notes| notes.unconfirmed_writes.push(check.clone()));
+        }
+        let exchange = self.environment.gateway.exchange(request.clone(), self.leading_term()).await;
+        self.note(|notes| {
+            if request.is_write()
+                && !exchange.is_in_doubt
+                && let Some(index) = notes.unconfirmed_writes.iter().rposition(|read| *read == check)
+            {
+                notes.unconfirmed_writes.remove(index);
+            }
+            let Answer::Response(response) = &exchange.answer else { return };
+            notes.retry_after = notes.retry_after.max(response.retry_after);
+            if let Some(before) = exchange.before.filter(|_| request.is_write() && response.is_success()) {
+                let version = Parsed::new(response.body.as_bytes()).map_or(String::new(), |it| it.version().0.into());
+                if before.as_ref().is_none_or(|before| before.object.version().0 != version) {
+                    notes.writes.push(Write { request, before, version, response: response.body.clone() });
+                }
+            }
+        });
+        exchange.answer
+    }
+}
+
+/// A live read of a request's target.
+fn read_of(request: &Request) -> Request {
+    Request::new(Verb::Get, request.kind.clone(), request.key.clone())
+}

@@ -1,0 +1,107 @@
+//! Turns stored JSON into the types that handlers ask for.
+
+mod memory;
+
+use std::{fmt::Display, sync::Arc};
+
+use decklog_store::{Kind, Object as Stored, SealingKey, withhold};
+use memory::Memory;
+pub(crate) use memory::{ListId, Reading};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use crate::{Error, Object, Result};
+
+/// Decodes objects, and remembers those that are read most.
+pub(crate) struct Decoder {
+    mode: Mode,
+    key: Option<SealingKey>,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Live,
+    Replay,
+}
+
+impl Decoder {
+    pub(crate) fn new(mode: Mode, key: Option<SealingKey>) -> Self {
+        Self { mode, key, memory: Mutex::default() }
+    }
+
+    pub(crate) fn key(&self) -> Option<&SealingKey> {
+        self.key.as_ref()
+    }
+
+    /// Gives an object from disk its withheld values, where the key opens them.
+    pub(crate) fn unseal(&self, object: &Stored) {
+        self.key.iter().for_each(|key| object.unseal(key));
+    }
+
+    /// Decodes an object that is unlikely to be asked for again, such as the one that a run is for.
+    pub(crate) fn once<K: Object>(&self, kind: &Kind, object: &Stored) -> Result<K> {
+        self.unseal(object);
+        // Only the last state of an object from before a restart can have placeholders in a live engine.
+        if object.has_placeholders() && self.mode == Mode::Live {
+            return from_json(kind, object.key(), withhold::without_placeholders(kind, &object.json()).as_bytes());
+        }
+        from_json(kind, object.key(), &object.json())
+    }
+
+    /// Decodes an object for a predicate or a map function.
+    pub(crate) fn shared<K: Object>(&self, kind: &Kind, object: &Arc<Stored>) -> Result<Arc<K>> {
+        self.read(kind, object, Reading::Event)
+    }
+
+    /// Decodes an object, unless that has been done.
+    pub(crate) fn read<K: Object>(&self, kind: &Kind, object: &Arc<Stored>, reading: Reading) -> Result<Arc<K>> {
+        if let Some(decoded) = self.memory.lock().get(object, reading) {
+            return Ok(decoded);
+        }
+        let decoded = Arc::new(self.once::<K>(kind, object)?);
+        self.memory.lock().insert(object, decoded.clone(), reading);
+        Ok(decoded)
+    }
+
+    /// What the same list last gave, if its caches have not changed since.
+    pub(crate) fn last_list<K: Object>(&self, id: &ListId) -> Option<Arc<Vec<Arc<K>>>> {
+        self.memory.lock().last_list(id)
+    }
+
+    pub(crate) fn remember_list<K: Object>(&self, id: ListId, stored: &[&Arc<Stored>], decoded: &Arc<Vec<Arc<K>>>) {
+        self.memory.lock().insert_list(id, stored, decoded);
+    }
+
+    /// Frees what is no longer read.
+    pub(crate) fn tidy(&self) {
+        self.memory.lock().tidy(Instant::now());
+    }
+}
+
+/// Most CRDs let `spec` be left out, and `#[derive(CustomResource)]` does not.
+fn with_empty_spec<T: DeserializeOwned>(json: &str) -> Option<T> {
+    let mut object: serde_json::Map<_, _> = serde_json::from_str(json).ok()?;
+    let was_absent = object.insert("spec".into(), serde_json::json!({})).is_none();
+    // From text again, since each other source would compile the whole type once more.
+    was_absent.then(|| serde_json::from_str(&serde_json::Value::from(object).to_string()).ok())?
+}
+
+/// Decodes, or names the object and the field that does not fit.
+pub(crate) fn from_json<T: DeserializeOwned>(kind: &Kind, name: impl Display, json: &[u8]) -> Result<T> {
+    let json = str::from_utf8(json).map_err(|error| format!("cannot decode {kind} {name}: {error}"))?;
+    // Tracking the path slows decoding, so it is done only to explain a failure.
+    serde_json::from_str(json).or_else(|error| with_empty_spec(json).ok_or(error)).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+            // serde quotes values, and its line and column would differ between a cache and a replay.
+            let message = error.inner().to_string();
+            let reason = if kind.is_sensitive() {
+                "unexpected value"
+            } else {
+                message.rsplit_once(" at line ").map_or(&*message, |cut| cut.0)
+            };
+            Error::from(format!("cannot decode {kind} {name} at {}: {reason}", error.path()))
+        })
+    })
+}
