@@ -87,7 +87,7 @@ async fn drift_is_repaired_while_it_runs_and_after_it_was_down() {
     let Some(scene) = Scene::new().await else { return };
     let seen = Seen::new();
     let is_whole = |child: &Deployment| {
-        let images = child.spec.template.spec.containers.iter().map(|it| it.image.as_deref());
+        let images = child.spec.template.spec.iter().flat_map(|pod| &pod.containers).map(|it| it.image.as_deref());
         child.spec.replicas == Some(6) && child.labels().contains_key("lucky") && images.eq([Some("web:1")])
     };
     let mut engine = scene.start(deployer(&seen)).await;
