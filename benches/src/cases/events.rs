@@ -51,6 +51,7 @@ fn measure(
         process.expect_runs(objects.len())?;
         process.settle()?;
 
+        process.announce("measuring");
         let before = process.cpu_time()?;
         for round in 0..input.rounds {
             let change = |turn: usize| if (turn + round).is_multiple_of(10) { Change::Spec } else { Change::Status };

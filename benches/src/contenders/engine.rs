@@ -75,7 +75,7 @@ async fn look_up(widget: Arc<Widget>, cx: Context, phase: String) -> Result<Acti
 }
 
 async fn deploy(site: Arc<Site>, cx: Context) -> Result<Action> {
-    let spec = serde_json::from_value(site.deployment_spec())?;
+    let spec = site.deployment_spec();
     let deployment = cx.apply(&Deployment { metadata: cx.child(cx.key().name()), spec, status: None }).await?;
     cx.set_status(&*site, &handlers::site_status(&site, &deployment)).await?;
     handlers::count_site(&site, &deployment);

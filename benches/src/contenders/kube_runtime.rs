@@ -16,7 +16,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{PartialObjectMeta, Patch, PatchParams},
+    api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams},
     runtime::{
         Controller, PredicateConfig, WatchStreamExt,
         controller::{self, Action},
@@ -105,12 +105,9 @@ async fn operate(job: &Job, client: Client) -> Result<()> {
 async fn deploy(site: Arc<Site>, client: Arc<Client>) -> kube::Result<Action> {
     let name = site.name_any();
     let namespace = site.namespace().unwrap_or_default();
-    let mut desired = json!({
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": name, "ownerReferences": [site.controller_owner_ref(&())]},
-    });
-    desired["spec"] = site.deployment_spec();
+    let owner_references = Some(Vec::from_iter(site.controller_owner_ref(&())));
+    let metadata = ObjectMeta { name: Some(name.clone()), owner_references, ..ObjectMeta::default() };
+    let desired = Deployment { metadata, spec: site.deployment_spec(), status: None };
     let deployments = Api::<Deployment>::namespaced(Client::clone(&client), &namespace);
     let deployment = deployments.patch(&name, &PatchParams::apply("sites").force(), &Patch::Apply(desired)).await?;
 
