@@ -53,6 +53,15 @@ impl Host {
         self.simulated.is_none()
     }
 
+    /// mimalloc asks for transparent huge pages by default. Each thread's few kilobytes would then take 2 MiB, and all
+    /// of the 30 MiB that sled allocates and hardly touches would be resident. Linux sets this only for a whole process.
+    pub(crate) fn refuse_huge_pages(&self) {
+        if self.has_threads() {
+            #[cfg(target_os = "linux")]
+            rustix::thread::disable_transparent_huge_pages(true).ok();
+        }
+    }
+
     /// Runs a future, with the tasks that it spawns, where it cannot block anything else.
     ///
     /// What it gives is dropped once those tasks are gone.

@@ -1,8 +1,11 @@
 //! How supervisors and runs reach a controller's actor, without ever waiting for it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::SeqCst},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use actix::{Message, Recipient};
@@ -20,8 +23,18 @@ pub(crate) struct Inbox {
     recipient: Recipient<Notice>,
     /// Of what has been sent and not yet taken in.
     weight: AtomicUsize,
-    /// The state as of the last notice that fitted, until the controller has caught up with that.
-    overflow: Mutex<Option<State>>,
+    /// From the first notice that did not fit, until the controller has caught up.
+    overflow: Mutex<Option<Overflow>>,
+}
+
+/// What stands in for the notices that did not fit.
+pub(crate) struct Overflow {
+    /// As of the last that did.
+    pub(crate) state: State,
+    /// The keys that were enqueued for now, each with the position of its step.
+    pub(crate) triggered: BTreeMap<Key, Position>,
+    /// Those that were enqueued for later, each with its earliest time.
+    pub(crate) due: BTreeMap<Key, Timestamp>,
 }
 
 pub(crate) enum Notice {
@@ -47,13 +60,16 @@ pub(crate) struct Batch {
     pub(crate) cluster: Name,
     pub(crate) origin: Origin,
     pub(crate) changes: Vec<Committed>,
+    /// The state that a list has left. Events from a watch have none.
+    pub(crate) listed: Option<Box<State>>,
+    weight: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Origin {
     Watch,
     List,
-    /// The cache had never been synced, so its changes only say what there is.
+    /// The cache had never been synced, so its objects only say what there is. They are not among the changes.
     FirstList,
 }
 
@@ -70,12 +86,23 @@ pub(crate) struct Committed {
     pub(crate) deletion: Option<Deletion>,
 }
 
+impl Batch {
+    pub(crate) fn new(
+        source: usize,
+        cluster: Name,
+        origin: Origin,
+        changes: Vec<Committed>,
+        listed: Option<Box<State>>,
+    ) -> Self {
+        let weight = 1 + changes.iter().map(|it| 1 + it.change.latest().size() / 4096).sum::<usize>();
+        Self { source, cluster, origin, changes, listed, weight }
+    }
+}
+
 impl Notice {
     pub(crate) fn weight(&self) -> usize {
         match self {
-            Self::Changes(batch) => {
-                1 + batch.changes.iter().map(|it| 1 + it.change.latest().size() / 4096).sum::<usize>()
-            }
+            Self::Changes(batch) => batch.weight,
             Self::Enqueued { .. } => 1,
             Self::Overflowed => 0,
         }
@@ -91,10 +118,21 @@ impl Inbox {
     pub(crate) fn has_room(&self, state: &State) -> bool {
         let mut overflow = self.overflow.lock();
         if overflow.is_none() && self.weight.load(SeqCst) > MAX_WEIGHT {
-            *overflow = Some(state.clone());
+            *overflow = Some(Overflow { state: state.clone(), triggered: BTreeMap::new(), due: BTreeMap::new() });
             self.recipient.do_send(Notice::Overflowed);
         }
         overflow.is_none()
+    }
+
+    /// Notes an enqueued key for which there is no room. Hold the journal's lock.
+    pub(crate) fn set_aside(&self, key: Key, due: Option<Timestamp>, position: Position) {
+        let Some(overflow) = &mut *self.overflow.lock() else { return };
+        if let Some(due) = due {
+            let earliest = overflow.due.entry(key).or_insert(due);
+            *earliest = due.min(*earliest);
+        } else {
+            overflow.triggered.insert(key, position);
+        }
     }
 
     /// Counts a notice under the journal's lock, so that it can be [sent](Self::send) once that is released.
@@ -115,8 +153,8 @@ impl Inbox {
         self.weight.load(SeqCst) == 0 && self.overflow.lock().is_none()
     }
 
-    /// Takes notices again, and gives the state from which they are missing. Hold the journal's lock.
-    pub(crate) fn end_overflow(&self) -> Option<State> {
+    /// Takes notices again, and gives what stands in for the missing ones. Hold the journal's lock.
+    pub(crate) fn end_overflow(&self) -> Option<Overflow> {
         self.overflow.lock().take()
     }
 }

@@ -166,7 +166,7 @@ pub struct ControllerSpec {
     /// The clusters that it runs for.
     pub clusters: Clusters,
     /// Its caches, its own kind's among them.
-    pub sources: Vec<Source>,
+    pub sources: Arc<[Source]>,
     /// Which events it takes one by one.
     pub deliveries: Deliveries,
     /// Whether it has work to do for an object besides taking events. If so, a run with no event follows them.

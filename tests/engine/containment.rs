@@ -148,7 +148,7 @@ fn scene_map(scene: &Scene<'_>, name: &str) -> ConfigMap {
 #[expect(clippy::await_holding_lock, reason = "that is what blocks the controller")]
 async fn a_controller_whose_inbox_overflows_catches_up_from_the_caches() {
     let Some(scene) = Scene::new().await else { return };
-    for name in ["changed", "deleted", "enqueued", "replaced", "unchanged"] {
+    for name in ["changed", "delayed", "deleted", "enqueued", "replaced", "unchanged"] {
         scene.put(name, "1").await;
     }
     let (gate, seen) = (Gate::default(), Seen::new());
@@ -159,7 +159,7 @@ async fn a_controller_whose_inbox_overflows_catches_up_from_the_caches() {
     });
     let options = scene.options().timeouts(Timeouts { blocked: SECOND / 2, ..Timeouts::default() });
     let engine = scene.start_with(app(observer(&seen).when(waits)), options).await;
-    seen.at_least(5).await;
+    seen.at_least(6).await;
 
     let (shut, host) = (gate.0.write(), engine.context());
     scene.put("first", "1").await;
@@ -168,6 +168,7 @@ async fn a_controller_whose_inbox_overflows_catches_up_from_the_caches() {
         host.enqueue("observer", (&scene.namespace, "first")).unwrap();
     }
     host.enqueue("observer", (&scene.namespace, "enqueued")).unwrap();
+    host.enqueue_after("observer", (&scene.namespace, "delayed"), SECOND / 1000).unwrap();
     scene.put("brief", "1").await;
     for name in ["brief", "deleted", "replaced"] {
         scene.delete::<ConfigMap>(name).await;
@@ -182,8 +183,8 @@ async fn a_controller_whose_inbox_overflows_catches_up_from_the_caches() {
     seen.has("new=1").await;
     others_go_on(&scene, &seen).await;
     idle(&engine).await;
-    let since = std::collections::BTreeSet::from_iter(seen.all().split_off(5));
-    let expected = "-brief=1 -deleted=1 -replaced=1 changed=3 enqueued=1 first=1 later=1 new=1 replaced=2";
+    let since = std::collections::BTreeSet::from_iter(seen.all().split_off(6));
+    let expected = "-brief=1 -deleted=1 -replaced=1 changed=3 delayed=1 enqueued=1 first=1 later=1 new=1 replaced=2";
     assert_eq!(Vec::from_iter(since).join(" "), expected);
 }
 

@@ -10,10 +10,13 @@ use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 
 use crate::{production::election, support::*};
 
+fn is_update() -> Predicate<ConfigMap> {
+    Predicate::new(|old: Option<&ConfigMap>, new| old.zip(new).is_some_and(|(a, b)| a.data != b.data))
+}
+
 /// Notes `name=value` for each update, but for objects that are labelled as ignored.
 fn updates(seen: &Seen<String>) -> Controller<ConfigMap> {
-    let is_update = Predicate::new(|old: Option<&ConfigMap>, new| old.zip(new).is_some_and(|(a, b)| a.data != b.data));
-    observer(seen).when(is_update).when(!Predicate::labels_match("ignored"))
+    observer(seen).when(is_update()).when(!Predicate::labels_match("ignored"))
 }
 
 #[tokio::test]
@@ -62,6 +65,78 @@ fn an_update_that_waits_in_line_is_run_after_a_crash_and_after_a_stop() {
         // The trial replays its runs.
         assert_eq!(seen.all(), ["a=2", "a=3", "a=2", "a=3"]);
     }
+}
+
+#[test]
+fn an_event_handler_gets_an_update_that_was_waiting_at_a_crash() {
+    let script = async |sim: &Sim| {
+        for text in ["1", "2", "3"] {
+            sim.apply(&config_map("a", text)).await?;
+            sim.advance(2 * SECOND).await;
+        }
+        sim.crash();
+        sim.start().await;
+        sim.advance(2 * SECOND).await;
+        Ok(())
+    };
+    let seen = Seen::new();
+    let noted = seen.clone();
+    let build = move || {
+        let seen = noted.clone();
+        let note = move |old: Arc<ConfigMap>, new: Arc<ConfigMap>, _| {
+            seen.push(format!("{}>{}", value(&old), value(&new)));
+            std::future::ready(Ok(Action::done()))
+        };
+        app(Controller::new("updates").when(is_update()).min_interval(HOUR).on_updated(note))
+    };
+    let trial = Scenario::new("event in line", build, script).trial(0, &[]);
+    assert!(trial.problem.is_none(), "{:?}", trial.problem);
+    assert_eq!(seen.all()[..2], ["1>2", "3>3"]);
+}
+
+#[test]
+fn a_requeue_whose_run_was_interrupted_by_a_stop_is_run_at_the_next_start() {
+    let script = async |sim: &Sim| {
+        for text in ["1", "2"] {
+            sim.apply(&config_map("a", text)).await?;
+            sim.advance(SECOND).await;
+        }
+        sim.advance(10 * SECOND).await;
+        sim.stop().await;
+        sim.start().await;
+        sim.advance(SECOND).await;
+        assert_eq!(sim.engine().await.status().controllers[0].running.len(), 1);
+        sim.delete::<ConfigMap>("a").await?;
+        sim.advance(HOUR).await;
+        Ok(())
+    };
+    let poll = async |map: Arc<ConfigMap>, cx: Context| {
+        if map.annotations().contains_key("polled") {
+            cx.sleep(HOUR / 12).await;
+            return Ok(Action::done());
+        }
+        let mark = json!({"metadata": {"annotations": {"polled": "yes"}}});
+        cx.patch::<ConfigMap>("a", kube::api::Patch::Merge(mark)).await?;
+        Ok(Action::requeue_after(5 * SECOND))
+    };
+    let build = move || app(Controller::new("poller").when(is_update()).reconcile(poll));
+    let trial = Scenario::new("interrupted", build, script).trial(0, &[]);
+    assert!(trial.problem.is_none(), "{:?}", trial.problem);
+}
+
+#[tokio::test]
+async fn a_key_that_is_enqueued_before_the_first_list_is_run() {
+    let Some(scene) = Scene::new().await else { return };
+    tokio::join!(scene.put("a", "1"), scene.put("b", "1"));
+    scene.proxy.always(Match::lists().resource("configmaps"), Fault::Answer(Answer::status(503)));
+    let seen = Seen::new();
+    let engine = app(updates(&seen)).start(scene.proxy.config(), scene.options()).await.unwrap();
+    engine.context().enqueue("observer", (&scene.namespace, "a")).unwrap();
+    scene.log.line("cannot watch").await;
+    scene.proxy.clear();
+    seen.has("a=1").await;
+    idle(&engine).await;
+    assert_eq!(seen.all(), ["a=1"]);
 }
 
 #[tokio::test]

@@ -227,3 +227,46 @@ async fn a_patch_or_a_replacement_that_changes_nothing_is_not_sent() {
     seen.has(2).await;
     assert_eq!((writes(&scene), value(&scene.list::<ConfigMap>().await[0])), (3, "1"));
 }
+
+#[tokio::test]
+async fn a_cache_that_is_behind_and_triggers_nothing_hides_no_drift() {
+    let Some(scene) = Scene::new().await else { return };
+    let seen = Seen::new();
+    let write = with(&seen, |widget: Arc<Widget>, cx, seen| async move {
+        cx.patch::<ConfigMap>("patched", Patch::Merge(json!({"data": {"value": "1"}}))).await?;
+        cx.apply(&config_map("applied", "1")).await?;
+        seen.push(widget.spec.size);
+        Ok(Action::done())
+    });
+    scene.put("patched", "1").await;
+    scene.proxy.always(Match::watches().resource("configmaps"), Fault::Silence);
+    let _engine =
+        scene.start(app(Controller::new("writer").reads::<ConfigMap>().writes::<ConfigMap>().reconcile(write))).await;
+    for size in [1, 2] {
+        scene.widget("w", size).await;
+        seen.has(size).await;
+    }
+    assert_eq!(writes(&scene), 1);
+
+    tokio::join!(scene.put("patched", "spoilt"), scene.put("applied", "spoilt"));
+    scene.widget("w", 3).await;
+    seen.has(3).await;
+    assert_eq!(Vec::from_iter(scene.list::<ConfigMap>().await.iter().map(value)), ["1", "1"]);
+}
+
+#[tokio::test]
+async fn a_replacement_of_an_outdated_state_is_a_conflict_even_if_the_cache_has_that_state() {
+    let Some(scene) = Scene::new().await else { return };
+    let seen = Seen::new();
+    let write = with(&seen, |_: Arc<Widget>, cx, seen| async move {
+        let cached = cx.get::<ConfigMap>("a")?.expect("it was listed");
+        seen.push(cx.replace(&*cached).await.is_err_and(|error| error.is_conflict()));
+        Ok(Action::done())
+    });
+    scene.put("a", "1").await;
+    scene.proxy.always(Match::watches().resource("configmaps"), Fault::Silence);
+    let _engine = scene.start(app(Controller::new("writer").owns::<ConfigMap>().reconcile(write))).await;
+    scene.put("a", "2").await;
+    scene.widget("w", 1).await;
+    assert_eq!(seen.at_least(1).await, [true]);
+}

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use actix::prelude::*;
-use decklog_store::{Key, LOCAL, Name, Record, Schedule, Trigger};
+use decklog_store::{Key, LOCAL, Name, Record, Schedule, State, Trigger};
 use jiff::Timestamp;
 use tokio::{sync::watch, task::spawn_local, time::Instant};
 
@@ -44,7 +44,10 @@ pub(super) struct ControllerActor {
 /// What the hub tells a controller.
 pub(crate) enum Instruction {
     /// These are the clusters now, and every supervisor knows of the controller. It is also sent for each new term.
-    Arrange(Vec<Name>),
+    Arrange {
+        clusters: Vec<Name>,
+        state: Box<State>,
+    },
     /// A cache that it reads in another cluster has come, failed, recovered or gone.
     ClusterChanged {
         cluster: Name,
@@ -88,10 +91,11 @@ impl ControllerActor {
         if schedule != saved {
             journal.append(Record::Scheduled { controller: controller.clone(), key: key.clone(), schedule });
         }
-        if journal.state().is_triggered(controller, key)
-            && !self.work.get(key.cluster()).is_some_and(|cluster| cluster.queue.is_triggered(key))
-        {
-            journal.append(Record::Triggered { controller: controller.clone(), key: key.clone(), is_pending: false });
+        // A timer that has fired is a trigger too, and stays one if its run is interrupted.
+        let is_pending = self.runner.spec.journals_triggers
+            && self.work.get(key.cluster()).is_some_and(|cluster| cluster.queue.is_triggered(key));
+        if is_pending != journal.state().is_triggered(controller, key) {
+            journal.append(Record::Triggered { controller: controller.clone(), key: key.clone(), is_pending });
         }
     }
 
@@ -132,7 +136,7 @@ impl Actor for ControllerActor {
             self.pump = Some(Task(spawn_local(self.read_streams())));
             self.recover_triggers();
         }
-        self.open_queues();
+        self.open_queues(&self.environment.journal.view());
         self.spawn_dispatcher(context);
     }
 }
@@ -154,10 +158,10 @@ impl Handler<Instruction> for ControllerActor {
     fn handle(&mut self, instruction: Instruction, _: &mut Context<Self>) {
         self.taken_in += 1;
         match instruction {
-            Instruction::Arrange(mut clusters) => {
+            Instruction::Arrange { mut clusters, state } => {
                 clusters.retain(|cluster| self.runner.spec.clusters.includes(cluster));
                 self.work.keep(&clusters);
-                self.open_queues();
+                self.open_queues(&state);
             }
             Instruction::ClusterChanged { cluster, is_back } => self.notice_cluster(cluster, is_back),
             Instruction::Drain => {

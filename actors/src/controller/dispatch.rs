@@ -56,7 +56,7 @@ impl ActorFuture<ControllerActor> for Dispatcher {
             context.stop();
             return Poll::Ready(());
         }
-        if has_more && actor.environment.journal.is_behind() {
+        if actor.environment.journal.is_behind() {
             let journal = actor.environment.journal.clone();
             context.wait(async move { journal.flushed().await }.into_actor(actor));
         } else if has_more {

@@ -12,7 +12,10 @@ use crate::{Change, Deliveries};
 impl ControllerActor {
     /// Starts work in each cluster whose caches have all been confirmed in this term: what a restart left, then every
     /// object. Work that began in another term stops.
-    pub(super) fn open_queues(&mut self) {
+    ///
+    /// `state` is as of the message that calls for this, so that every later change is an event, however late it reads
+    /// its mail.
+    pub(super) fn open_queues(&mut self, state: &State) {
         let term = self.environment.leadership.term();
         self.work.close_unless(term);
         let Some(term) = term else { return self.has_opened.send_modify(|has_opened| *has_opened = false) };
@@ -20,16 +23,17 @@ impl ControllerActor {
         if !self.environment.clusters.is_complete() {
             return;
         }
-        let (state, now) = (self.environment.journal.view(), self.now());
+        let now = self.now();
         for name in self.work.clusters(|cluster| cluster.opened.is_none()) {
-            if !self.runner.spec.can_run_in(&state, &name, term) {
+            if !self.runner.spec.can_run_in(state, &name, term) {
                 continue;
             }
             if let Some(cluster) = self.work.get_mut(&name) {
                 cluster.queue.drop_changes();
             }
-            self.restore(&state, &name);
-            self.sweep(&state, &name, &Trigger::Start);
+            self.restore(state, &name);
+            self.redeliver_updates(state, &name);
+            self.sweep(state, &name, &Trigger::Start);
             let Some(cluster) = self.work.get_mut(&name) else { continue };
             cluster.opened = Some(Opened { term, position: state.position() });
             for (key, event) in std::mem::take(&mut cluster.parked) {
@@ -45,7 +49,9 @@ impl ControllerActor {
         for (key, work) in state.work(&runner.spec.name).filter(|(key, _)| key.cluster() == cluster) {
             let mut work = Work::clone(work);
             // A deletion is owed before the app's predicates have seen it.
-            for dropped in work.deletions.extract_if(.., |deletion| !self.passes(deletion, state)) {
+            let is_dropped =
+                |owed: &mut Deletion| !self.passes(&Change { old: Some(owed.last.clone()), new: None }, state);
+            for dropped in work.deletions.extract_if(.., is_dropped) {
                 self.dismiss(&dropped);
             }
             if let Some(cluster) = self.work.get_mut(cluster) {
@@ -54,9 +60,30 @@ impl ControllerActor {
         }
     }
 
-    fn passes(&self, deletion: &Deletion, state: &State) -> bool {
-        let (spec, change) = (&self.runner.spec, Change { old: Some(deletion.last.clone()), new: None });
-        spec.own_sources().next().is_some_and(|source| !keys_of(spec, source, &change, state).0.is_empty())
+    /// The journal has only the key of an update that was waiting. Unless the object is announced as created, it is
+    /// delivered as an update from its present state to the same.
+    fn redeliver_updates(&mut self, state: &State, cluster: &str) {
+        let (runner, now) = (self.runner.clone(), self.now());
+        if runner.spec.deliveries != Deliveries::All {
+            return;
+        }
+        for (key, _) in
+            state.work(&runner.spec.name).filter(|(key, work)| work.is_triggered && key.cluster() == cluster)
+        {
+            if let Some(object) = runner.spec.object(state, key)
+                && !self.passes(&Change { old: None, new: Some(object.clone()) }, state)
+                && let Some(cluster) = self.work.get_mut(cluster)
+            {
+                let update = Delivery::Updated { old: object.clone(), new: object.clone() };
+                cluster.queue.deliver(key, update, Trigger::Pending, now);
+            }
+        }
+    }
+
+    /// Whether the predicates pass a change of one of its own objects.
+    fn passes(&self, change: &Change, state: &State) -> bool {
+        let spec = &self.runner.spec;
+        spec.own_sources().next().is_some_and(|source| !keys_of(spec, source, change, state).0.is_empty())
     }
 
     /// Presents every object of the open queues as a creation.

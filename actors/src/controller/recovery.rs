@@ -3,16 +3,19 @@
 
 use std::sync::Arc;
 
-use decklog_store::{Cache, Object, Position, Record, State, cache::Slot, journal::changes_between};
+use decklog_store::{Cache, Object, Position, Record, State, Trigger, cache::Slot, journal::changes_between};
 
 use super::actor::ControllerActor;
-use crate::{Change, inbox::Committed};
+use crate::{
+    Change,
+    inbox::{Committed, Overflow},
+};
 
 impl ControllerActor {
     /// Takes in what has happened since its inbox filled up. Each object's changes count as one.
     pub(super) fn catch_up(&mut self) {
         let journal = self.environment.journal.lock();
-        let Some(before) = self.inbox.end_overflow() else { return };
+        let Some(Overflow { state: before, triggered, due }) = self.inbox.end_overflow() else { return };
         let state = journal.state().clone();
         drop(journal);
         let (runner, now) = (self.runner.clone(), self.now());
@@ -26,20 +29,28 @@ impl ControllerActor {
                 self.bound_deletions(deletion);
             }
         }
+        let mut may_hide_changes = false;
         for (index, source) in runner.spec.sources.iter().enumerate() {
             for cache in state.caches().filter(|cache| source.is_of(cache)) {
                 for (change, position) in differences(before.cache(cache.id()), cache) {
                     let ends_key = source.is_own && change.new.is_none();
-                    self.route(
-                        index,
-                        Committed { change, position, json: None, ends_key, deletion: None },
-                        &state,
-                        now,
-                    );
+                    let committed = Committed { change, position, json: None, ends_key, deletion: None };
+                    self.route(index, committed, &state, now);
                 }
+                may_hide_changes |= !source.is_own && source.route.is_some() && cache.changed_at() > before.position();
             }
         }
-        self.open_queues();
+        // A related object that came and went has left no difference, and a run may have seen it.
+        if may_hide_changes {
+            self.trigger_everything(&Trigger::Resync, &state, now);
+        }
+        for (key, position) in triggered {
+            self.enqueue(&key, None, position);
+        }
+        for (key, due) in due {
+            self.enqueue(&key, Some(due), state.position());
+        }
+        self.open_queues(&state);
     }
 
     /// Routes the changes that the last engine had journaled, and the controller had not got to.

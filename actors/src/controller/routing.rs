@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use decklog_store::{Deletion, Delivery, Key, Position, Printable, Record, State, Trigger};
+use decklog_store::{Cache, Deletion, Delivery, Key, Position, Printable, Record, State, Trigger};
 use jiff::Timestamp;
 
 use super::{actor::ControllerActor, queue::MAX_DELIVERIES, standby::KeptDeletions, work_queue::ClusterQueue};
@@ -16,23 +16,26 @@ use crate::{
 const MAX_DEFERRED: usize = 4096;
 
 impl ControllerActor {
-    pub(super) fn take_in(&mut self, Batch { source, cluster, origin, changes }: Batch) {
+    pub(super) fn take_in(&mut self, Batch { source, cluster, origin, mut changes, listed, .. }: Batch) {
         let (state, now) = (self.environment.journal.view(), self.now());
-        if origin != Origin::Watch {
+        if let Some(listed) = &listed {
             for (source, committed) in std::mem::take(&mut self.deferred) {
                 self.route(source, committed, &state, now);
             }
-        }
-        // A queue that was waiting for this cache runs every object anyway.
-        let is_news = |first: &Committed| self.was_running(&self.runner.spec.sources[source], &cluster, first.position);
-        if origin != Origin::FirstList || changes.first().is_some_and(is_news) {
-            for committed in changes {
-                self.route(source, committed, &state, now);
+            let source = &self.runner.spec.sources[source];
+            if origin == Origin::FirstList && self.was_running(source, &cluster, listed.position()) {
+                changes.extend(source.cache(listed, &cluster).into_iter().flat_map(creations));
+            } else if origin == Origin::FirstList {
+                // A queue that was waiting for this cache runs every object anyway.
+                changes.clear();
             }
         }
+        for committed in changes {
+            self.route(source, committed, &state, now);
+        }
         drop(state);
-        if origin != Origin::Watch {
-            self.open_queues();
+        if let Some(listed) = listed {
+            self.open_queues(&listed);
         }
     }
 
@@ -93,7 +96,10 @@ impl ControllerActor {
     pub(super) fn enqueue(&mut self, key: &Key, due: Option<Timestamp>, position: Position) {
         let now = self.now();
         let Some(due) = due else {
-            if self.runner.spec.object(self.environment.journal.lock().state(), key).is_none() {
+            // Until its queue opens, the caches cannot tell whether there is such an object.
+            if self.is_open_at(key, Position::MAX)
+                && self.runner.spec.object(self.environment.journal.lock().state(), key).is_none()
+            {
                 return self.forget_trigger(key);
             }
             if let Some(cluster) = self.queue_to_trigger(key) {
@@ -108,8 +114,8 @@ impl ControllerActor {
         }
     }
 
-    /// For a map function that failed: triggers every object but those that the built-in predicates are sure to drop.
-    fn trigger_everything(&mut self, trigger: &Trigger, state: &State, now: Timestamp) {
+    /// For changes whose keys are unknown: triggers every object but those that the built-in predicates are sure to drop.
+    pub(super) fn trigger_everything(&mut self, trigger: &Trigger, state: &State, now: Timestamp) {
         let runner = self.runner.clone();
         for source in runner.spec.own_sources() {
             let caches = state.caches().filter(|cache| source.is_of(cache));
@@ -182,6 +188,14 @@ impl ControllerActor {
             journal.append(Record::Settled { controller: controller.clone(), key, uid });
         }
     }
+}
+
+/// What a cache's first list has brought.
+fn creations(cache: &Cache) -> impl Iterator<Item = Committed> {
+    cache.slots().flat_map(|(_, slot)| {
+        let change = Change { old: None, new: Some(slot.watched()?.clone()) };
+        Some(Committed { change, position: slot.watched_at(), json: None, ends_key: false, deletion: None })
+    })
 }
 
 /// The keys that a change triggers, and why there may be more. If the app's code fails, an object triggers itself.

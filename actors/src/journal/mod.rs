@@ -91,6 +91,12 @@ impl Locked<'_> {
         self.append_withheld(record, || None)
     }
 
+    pub(crate) fn reserve(&mut self, records: usize) {
+        if self.head.status == JournalStatus::Recording {
+            self.head.unwritten.reserve(records);
+        }
+    }
+
     /// Appends a record that may lack values. If it does, `clear` gives the whole of it, to be sealed.
     pub(crate) fn append_withheld(&mut self, record: Record, clear: impl FnOnce() -> Option<Record>) -> Position {
         let sealed = self.journal.key.as_ref().and_then(|key| {
@@ -222,7 +228,8 @@ impl Journal {
 
     /// Whether so many records are unwritten that whoever makes more should wait until they are [flushed](Self::flushed).
     pub(crate) fn is_behind(&self) -> bool {
-        self.head.lock().unwritten.len() > BACKLOG_ENTRIES
+        let head = self.head.lock();
+        head.unwritten.len() > BACKLOG_ENTRIES && head.status == JournalStatus::Recording
     }
 
     /// Carries out the actions that need wait no longer.

@@ -8,7 +8,7 @@ use std::{
 
 use actix::prelude::*;
 use decklog_store::{
-    Entry, Position, State,
+    Cache, Entry, Position, State,
     journal::{Recovered, Retention, Segment, pack_segments, write_checkpoint},
     snapshot::Snapshot,
     storage::Storage,
@@ -23,6 +23,8 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(200);
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
 /// A save writes the whole snapshot, so it also waits for the journal to grow by this fraction of the last one.
 const SNAPSHOT_SHARE: u64 = 4;
+/// Caches of no more objects than this, and too small to compress, are read from the journal faster than from sled.
+const FEW_OBJECTS: usize = 2000;
 /// A run that blocks its thread never ends, and must not keep the journal growing.
 const LONGEST_PIN: Duration = Duration::from_secs(3600);
 /// How long a disk that failed is left alone.
@@ -108,8 +110,8 @@ impl Writer {
     }
 
     fn due_snapshot(&self) -> Option<&Snapshot> {
-        // A state with no cache large enough to compress is read from the journal in less time than sled takes.
-        let is_large = || self.journal.head.lock().state.caches().any(|cache| cache.dictionary().is_some());
+        let is_large = |cache: &Cache| cache.dictionary().is_some() || cache.slots().len() > FEW_OBJECTS;
+        let is_large = || self.journal.head.lock().state.caches().any(is_large);
         self.snapshot
             .as_ref()
             .filter(|_| self.bytes_to_snapshot == 0 && Instant::now() >= self.snapshot_at && is_large())

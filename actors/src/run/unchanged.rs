@@ -158,8 +158,18 @@ impl<'a> Apply<'a> {
                 wanted["data"][name] = BASE64_STANDARD.encode(text.as_str().unwrap_or_default()).into();
             }
         }
-        let live = diff::leaves(&live);
-        diff::leaves(&wanted).into_iter().all(|(field, value)| value.is_null() || live.get(&field) == Some(&value))
+        let withheld = self.withheld_fields(&wanted).into_iter().chain(self.withheld_fields(&live));
+        let (wanted, live) = (diff::leaves(&wanted), diff::leaves(&live));
+        withheld
+            .into_iter()
+            .all(|field| wanted.get(&field).is_none_or(|value| value.is_null() || live.get(&field) == Some(value)))
+    }
+
+    fn withheld_fields(&self, object: &Value) -> Vec<String> {
+        let stored = serde_json::from_slice(&self.withheld(object.to_string().as_bytes())).unwrap_or_default();
+        let stored = diff::leaves(&stored);
+        let leaves = diff::leaves(object).into_iter();
+        leaves.filter(|(field, value)| stored.get(field) != Some(value)).map(|(field, _)| field).collect()
     }
 
     fn withheld<'j>(&self, json: &'j [u8]) -> Cow<'j, [u8]> {
@@ -170,16 +180,11 @@ impl<'a> Apply<'a> {
 
 /// Whether a patch or a replacement would leave this state of its target as it is.
 ///
-/// Two kinds are always sent, since they ask the server something: a patch with a precondition, and an empty patch,
-/// which has it run its webhooks and store the object anew.
+/// An empty patch never is, since it has the server run its webhooks and store the object anew.
 pub(super) fn is_no_op(request: &Request, json: &[u8]) -> bool {
-    let has_version = || {
-        let mut metadata = members(request.body.as_bytes()).filter(|(name, _)| name == b"metadata");
-        metadata.any(|(_, metadata)| members(metadata).any(|(name, _)| name == b"resourceVersion"))
-    };
     let is_judged = match request.verb {
         Verb::Replace => true,
-        Verb::Patch(_) => !matches!(&*request.body, "{}" | "[]") && !has_version(),
+        Verb::Patch(_) => !matches!(&*request.body, "{}" | "[]"),
         _ => false,
     };
     if !is_judged || !matches!(request.subresource.as_deref(), None | Some("status")) {
@@ -197,11 +202,25 @@ pub(super) fn is_no_op(request: &Request, json: &[u8]) -> bool {
         }
         Verb::Patch(PatchKind::Json) => {
             let Ok(operations) = serde_json::from_value::<json_patch::Patch>(body) else { return false };
-            let has_test = operations.iter().any(|operation| matches!(operation, json_patch::PatchOperation::Test(_)));
             let mut patched = live.clone();
-            !has_test && json_patch::patch(&mut patched, &operations).is_ok() && patched == live
+            json_patch::patch(&mut patched, &operations).is_ok() && patched == live
         }
-        _ => body == live,
+        _ => is_same_object(body, live),
+    }
+}
+
+/// The server keeps `managedFields` that a replacement leaves out, and most caches do not have them.
+fn is_same_object(mut a: Value, mut b: Value) -> bool {
+    let [of_a, of_b] = [&mut a, &mut b].map(|it| it.get_mut("metadata")?.as_object_mut()?.remove("managedFields"));
+    a == b && of_a.zip(of_b).is_none_or(|(of_a, of_b)| of_a == of_b)
+}
+
+/// Whether a patch or a replacement also asks the server what state the object is in, which no cache can answer.
+pub(super) fn has_precondition(request: &Request) -> bool {
+    let Ok(body) = serde_json::from_str::<Value>(&request.body) else { return false };
+    match body.as_array() {
+        Some(operations) => operations.iter().any(|it| it["op"] == "test" || it["path"] == "/metadata/resourceVersion"),
+        None => !body["metadata"]["resourceVersion"].is_null(),
     }
 }
 
@@ -281,17 +300,27 @@ mod tests {
     }
 
     #[test]
-    fn a_patch_is_a_no_op_unless_it_changes_or_asks_something() {
+    fn what_a_secret_shows_in_the_clear_is_left_to_the_digest() {
+        let body = json!({"metadata": {"name": "a", "finalizers": ["ours"]}, "data": {"k": "dg=="}});
+        let request = request(Verb::Patch(PatchKind::Apply), "secrets", &body);
+        let stored = edited(json!({"metadata": {"finalizers": ["theirs", "ours"]}, "data": {"k": "dg=="}}));
+        assert!(Apply::of(&request).unwrap().has_withheld_values(&stored));
+    }
+
+    #[test]
+    fn a_patch_is_a_no_op_unless_it_changes_something_or_would_be_refused() {
         let [merge, strategic, operations] = [PatchKind::Merge, PatchKind::Strategic, PatchKind::Json].map(Verb::Patch);
         for (verb, body, expected) in [
             (merge, json!({"spec": {"size": 1, "absent": null}}), true),
             (merge, json!({"spec": {"size": null}}), false),
             (merge, json!({}), false),
-            (merge, json!({"metadata": {"resourceVersion": "1"}}), false),
+            (merge, json!({"metadata": {"resourceVersion": "1"}}), true),
+            (merge, json!({"metadata": {"resourceVersion": "0"}}), false),
             (strategic, json!({"spec": {"ports": [1]}}), true),
             (strategic, json!({"spec": {"$retainKeys": null}}), false),
             (operations, json!([{"op": "replace", "path": "/spec/size", "value": 1}]), true),
-            (operations, json!([{"op": "test", "path": "/spec/size", "value": 1}]), false),
+            (operations, json!([{"op": "test", "path": "/spec/size", "value": 1}]), true),
+            (operations, json!([{"op": "test", "path": "/spec/size", "value": 2}]), false),
             (operations, json!([{"op": "remove", "path": "/spec/absent"}]), false),
             (Verb::Replace, live(), true),
             (

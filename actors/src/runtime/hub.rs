@@ -240,11 +240,12 @@ impl Hub {
             let of_cluster = self.supervisors.iter().filter(|((of, _), _)| of == cluster);
             self.environment.clusters.set_supervisors(cluster, of_cluster.map(|(_, it)| it.handle.clone()).collect());
         }
+        let state = Box::new(self.environment.journal.view());
         // No controller may start a run before all can be enqueued for, nor be enqueued for before it has its queues.
         let mut inboxes = self.environment.inboxes.write();
         inboxes.clear();
         for (name, controller) in &self.controllers {
-            controller.tell(Instruction::Arrange(clusters.clone()));
+            controller.tell(Instruction::Arrange { clusters: clusters.clone(), state: state.clone() });
             inboxes.insert(name.clone(), controller.inbox.clone());
         }
         drop(inboxes);
@@ -294,7 +295,7 @@ impl Hub {
     /// The engine is ready when every cache of the local cluster, and of those asked for by name, is confirmed.
     fn announce(&self) {
         let state = self.environment.journal.view();
-        let mut sources = self.controllers.values().flat_map(|it| &it.spec().sources).chain(&self.sources);
+        let mut sources = self.controllers.values().flat_map(|it| it.spec().sources.iter()).chain(&self.sources);
         let is_ready = self.environment.clusters.is_complete()
             && sources.all(|source| {
                 let cluster = source.clusters.only().unwrap_or(LOCAL);

@@ -104,6 +104,7 @@ pub async fn launch(setup: Setup) -> Result<Running, StartError> {
     let (reply, replied) = oneshot::channel();
     let (is_alive, alive) = watch::channel(());
     let host = setup.host.clone();
+    host.refuse_huge_pages();
     let engine = async move || {
         serve(setup, alive, reply).await;
         // It has stopped only once its connections have closed, which a client that it was given may share.

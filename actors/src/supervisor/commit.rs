@@ -6,7 +6,7 @@ use decklog_store::{Cache, Deletion, Key, Object, Position, Record, Schedule, Vi
 
 use super::{KindSupervisor, Shared, Subscriber, listing::Listing};
 use crate::{
-    Change, Deliveries,
+    Change, Deliveries, Source,
     inbox::{Batch, Committed, Notice, Origin},
     journal::Locked,
 };
@@ -34,6 +34,11 @@ impl<'a> Commit<'a> {
         let seen_on_standby = is_spare.then(|| state.position());
         let batches = supervisor.subscribers.iter().map(|it| (it, it.inbox.has_room(state).then(Vec::new))).collect();
         Self { shared, journal, origin, proves_deletions, seen_on_standby, batches }
+    }
+
+    /// Makes room for this many changes. Growing step by step, a large list would leave megabytes with the allocator.
+    pub(super) fn reserve(&mut self, changes: usize) {
+        self.journal.reserve(changes + 1);
     }
 
     pub(super) fn watched(&self, key: &Key) -> Option<&Arc<Object>> {
@@ -105,7 +110,8 @@ impl<'a> Commit<'a> {
         for (Subscriber { inbox, source }, changes) in self.batches {
             if let Some(changes) = changes.filter(|changes| self.origin != Origin::Watch || !changes.is_empty()) {
                 let cluster = self.shared.config.connection.cluster.clone();
-                let notice = Notice::Changes(Batch { source: *source, cluster, origin: self.origin, changes });
+                let listed = (self.origin != Origin::Watch).then(|| Box::new(self.journal.state().clone()));
+                let notice = Notice::Changes(Batch::new(*source, cluster, self.origin, changes, listed));
                 inbox.announce(notice.weight());
                 notices.push((inbox, notice));
             }
@@ -118,8 +124,12 @@ impl<'a> Commit<'a> {
 }
 
 impl Subscriber {
+    fn source(&self) -> &Source {
+        &self.inbox.spec.sources[self.source]
+    }
+
     fn is_own(&self) -> bool {
-        self.inbox.spec.sources[self.source].is_own
+        self.source().is_own
     }
 
     fn takes_deletions(&self) -> bool {
@@ -127,6 +137,6 @@ impl Subscriber {
     }
 
     fn may_trigger(&self, change: &Change) -> bool {
-        self.inbox.spec.sources[self.source].may_trigger(change)
+        self.source().may_trigger(change)
     }
 }

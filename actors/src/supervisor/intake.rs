@@ -12,6 +12,8 @@ use super::{KindSupervisor, Shared, Trained};
 
 /// A cache with less JSON than this is not compressed. It would save little, and cost much of an event's time.
 const SMALL_CACHE_BYTES: usize = 2 << 20;
+/// Nor is an object with less JSON than this, in a cache of any size.
+const SMALL_OBJECT_BYTES: usize = 1 << 10;
 
 pub(super) struct Intake<'a> {
     pub(super) shared: &'a Shared,
@@ -61,7 +63,8 @@ impl<'a> Intake<'a> {
 
 /// How to keep an object in a cache that has so many like it.
 pub(super) fn packing<'a>(objects: usize, parsed: &Parsed<'_>, dictionary: Option<&'a Arc<Dictionary>>) -> Packing<'a> {
-    if dictionary.is_none() && (objects + 1) * parsed.lean_size() <= SMALL_CACHE_BYTES {
+    let is_small_cache = dictionary.is_none() && (objects + 1) * parsed.lean_size() <= SMALL_CACHE_BYTES;
+    if is_small_cache || parsed.lean_size() <= SMALL_OBJECT_BYTES {
         return Packing::Plain;
     }
     Packing::Compressed(dictionary)

@@ -107,6 +107,11 @@ impl Listing {
         }
     }
 
+    /// Frees what only [`differences`](Self::differences) needs.
+    pub(super) fn shrink(&mut self) {
+        self.objects.retain(|_, listed| matches!(listed, Listed::Ahead(_)));
+    }
+
     /// Confirms the cache, once the differences are in it.
     pub(super) fn conclude(self, cache: CacheId, journal: &mut Locked<'_>) {
         let Self { began, version, binding, objects } = self;

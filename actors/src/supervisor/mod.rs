@@ -209,7 +209,7 @@ impl Message for Listing {
 impl Handler<Listing> for KindSupervisor {
     type Result = ();
 
-    fn handle(&mut self, listing: Listing, context: &mut Context<Self>) {
+    fn handle(&mut self, mut listing: Listing, context: &mut Context<Self>) {
         if is_being_dropped(context) {
             return;
         }
@@ -222,14 +222,17 @@ impl Handler<Listing> for KindSupervisor {
         let is_listed = |key: &_, uid: &_| listing.has(&cache, key, uid);
         let deleted = predecessor.map(|it| it.deleted(&cache, &listing.binding, is_listed)).unwrap_or_default();
         drop(cache);
+        listing.shrink();
 
         let changes = differences.len();
         let mut commit = Commit::begin(self, origin, proves_deletions);
+        commit.reserve(changes);
         for last in deleted {
             commit.remove(&Change { old: Some(last), new: None }, true);
         }
         for difference in differences {
-            if difference.is_news {
+            // The controllers find a first list's objects in the cache.
+            if difference.is_news && (origin == Origin::List || difference.change.new.is_none()) {
                 commit.change(difference.change, None);
             } else {
                 commit.record(&difference.change);

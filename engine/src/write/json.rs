@@ -1,9 +1,28 @@
 //! Comparing and merging objects as JSON, which has the fields that a Rust type does not model.
 
-use serde_json::{Map, Value};
+use std::io;
+
+use serde::Serialize;
+use serde_json::{Map, Serializer, Value, ser::Formatter};
 
 /// The members by which Kubernetes tells the elements of a list apart.
 const IDENTITIES: [&str; 7] = ["name", "type", "uid", "mountPath", "containerPort", "port", "ip"];
+
+/// Spells an `f32` as a [`Value`] does, so that a number is the same whichever call writes it.
+struct WideFloats;
+
+impl Formatter for WideFloats {
+    fn write_f32<W: ?Sized + io::Write>(&mut self, writer: &mut W, value: f32) -> io::Result<()> {
+        self.write_f64(writer, value.into())
+    }
+}
+
+/// The JSON of an object, without building a [`Value`] first.
+pub(crate) fn to_string(object: &impl Serialize) -> serde_json::Result<String> {
+    let mut json = Vec::with_capacity(1024);
+    object.serialize(&mut Serializer::with_formatter(&mut json, WideFloats))?;
+    Ok(String::from_utf8_lossy_owned(json))
+}
 
 /// Makes in `stored` the edit that turned `old` into `new`. `old` is what a Rust type kept of `stored`.
 pub(crate) fn carry(old: &Value, new: &Value, stored: &mut Value) {
@@ -154,6 +173,11 @@ mod tests {
         let theirs = json!({"old": 1, "note": 2, "conditions": [{"type": "B"}]});
         let both = json!({"id": 1, "note": 2, "conditions": [{"type": "B"}, {"type": "A"}]});
         assert_eq!(merge(&json!({"old": 1}), &ours, &theirs), Some(both));
+    }
+
+    #[test]
+    fn a_float_is_spelt_as_a_value_spells_it() {
+        assert_eq!(to_string(&[0.1_f32]).unwrap(), json!([0.1_f32]).to_string());
     }
 
     #[test]

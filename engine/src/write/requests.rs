@@ -5,7 +5,7 @@ use kube::api::{DeleteParams, ObjectList, Patch};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::json::without_nulls;
+use super::json::{self, without_nulls};
 use crate::{Access, Context, Error, Locate, Object, Result, decode::from_json, object::Typing};
 
 const PAGE_SIZE: u32 = 250;
@@ -117,7 +117,7 @@ impl Context {
             Verb::Patch(PatchKind::Apply) => self.check_apply(kind, &key, object.meta().uid.is_some())?,
             _ => {}
         }
-        let mut body = serde_json::to_string(object)?;
+        let mut body = json::to_string(object)?;
         // Most objects are sent as they are, and then need not be taken apart.
         if generated.is_some() || !starts_with_type(&body, kind) {
             let mut edited: Value = serde_json::from_str(&body)?;

@@ -1,7 +1,6 @@
 //! A status as one call of a reconcile loop.
 
-use decklog_store::object::members;
-use serde::Serialize;
+use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{json::without_nulls, untyped::Target};
@@ -19,15 +18,10 @@ impl Context {
         // The object in hand may be from before this run's own writes.
         let cached = self.dynamic(kind).stored::<K>(&key).ok().flatten();
         let cached = cached.filter(|cached| Some(cached.uid()) == object.meta().uid.as_deref());
-        let wanted = without_nulls(status.clone());
-        // Mostly the status is just as it is stored, and the rest of the object need not be decoded.
-        if cached.as_ref().is_some_and(|cached| status_of(&cached.json()) == wanted) {
-            return Ok(());
-        }
         let latest = match cached.and_then(|cached| self.decoder().once::<K>(kind, &cached).ok()) {
             Some(cached) => {
                 let cached = serde_json::to_value(cached)?;
-                if without_nulls(cached["status"].clone()) == wanted {
+                if without_nulls(cached["status"].clone()) == without_nulls(status.clone()) {
                     return Ok(());
                 }
                 cached
@@ -36,13 +30,8 @@ impl Context {
         };
         null_dropped_fields(&latest["status"], &mut status);
         let patch_for = |_: &Value| Ok(Some(json!({"status": status})));
-        Target::new(self, kind, key).amend(latest, Some("status"), patch_for).await.map(drop)
+        Target::new(self, kind, key).amend::<IgnoredAny>(latest, Some("status"), patch_for).await.map(drop)
     }
-}
-
-fn status_of(json: &[u8]) -> Value {
-    let status = members(json).find(|(name, _)| name == b"status");
-    status.and_then(|(_, status)| serde_json::from_slice(status).ok()).unwrap_or_default()
 }
 
 /// Makes `new` a merge patch that also removes what only `old` has.

@@ -2,7 +2,7 @@
 
 use decklog_store::{Key, Kind, Object as Stored, PatchKind, Request, Verb, withhold};
 use kube::core::DynamicObject;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::json;
@@ -52,12 +52,12 @@ impl Target {
     /// stale. Gives the object as it then is, unless it is gone.
     ///
     /// The version is what spares a successor: the status of a custom resource ignores a UID in a patch.
-    pub(crate) async fn amend(
+    pub(crate) async fn amend<T: DeserializeOwned>(
         &self,
         mut latest: Value,
         subresource: Option<&str>,
         patch_for: impl Fn(&Value) -> Result<Option<Value>>,
-    ) -> Result<Option<Value>> {
+    ) -> Result<Option<T>> {
         let mut attempt = 0;
         while let Some(mut patch) = patch_for(&latest)? {
             if let version @ Value::String(_) = &latest["metadata"]["resourceVersion"] {
@@ -81,7 +81,7 @@ impl Target {
                 _ => latest = live,
             }
         }
-        Ok(Some(latest))
+        Ok(Some(serde_json::from_value(latest)?))
     }
 
     /// What the server would store.
@@ -121,7 +121,13 @@ impl Target {
         serde_json::from_str(&withhold::object(&self.kind, object.to_string().as_bytes())).unwrap_or_default()
     }
 
-    async fn send(&self, cx: &Context, verb: Verb, subresource: Option<&str>, body: &Value) -> Result<Value> {
+    async fn send<T: DeserializeOwned>(
+        &self,
+        cx: &Context,
+        verb: Verb,
+        subresource: Option<&str>,
+        body: &Value,
+    ) -> Result<T> {
         let request = cx.request(verb, &self.kind, self.key.clone())?;
         let request = Request { subresource: subresource.map(Into::into), body: body.to_string(), ..request };
         Ok(serde_json::from_str(&cx.exchange(request).await?)?)

@@ -217,7 +217,11 @@ impl Cache {
 
     pub(crate) fn observe(&mut self, position: Position, object: &Arc<Object>, removed: bool, via: Via) {
         self.changed_at = self.changed_at.max(position);
-        let slot = self.slots.entry(object.key().clone()).or_default();
+        // `entry` alone would look the key up twice.
+        let slot = match self.slots.get_mut(object.key()) {
+            Some(slot) => slot,
+            None => self.slots.entry(object.key().clone()).or_default(),
+        };
         slot.watched = (!removed).then(|| object.clone());
         slot.watched_at = position;
         if via == Via::Watch {

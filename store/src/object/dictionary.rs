@@ -12,9 +12,6 @@ use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound};
 use super::Object;
 
 const LEVEL: i32 = 1;
-/// An object past this size is unpacked at each of its changes, which takes most of their time at a higher level.
-const LARGE_BYTES: usize = 256 << 10;
-const LEVEL_OF_LARGE: i32 = -5;
 const DICTIONARY_BYTES: usize = 64 << 10;
 /// A dictionary is every so many of the first objects. A smaller cache would not earn back its size.
 const STRIDE: usize = 4;
@@ -54,7 +51,6 @@ pub(crate) fn compress(plain: &[u8], dictionary: Option<&Dictionary>) -> Vec<u8>
     let mut packed = Vec::with_capacity(compress_bound(plain.len()));
     COMPRESSOR
         .with_borrow_mut(|context| match dictionary {
-            _ if plain.len() > LARGE_BYTES => context.compress(&mut packed, plain, LEVEL_OF_LARGE),
             Some(Dictionary { bytes, for_writing, .. }) => context.compress_using_cdict(
                 &mut packed,
                 plain,

@@ -404,6 +404,15 @@ mod tests {
     }
 
     #[test]
+    fn a_large_object_is_compressed_and_comes_back_from_its_record() {
+        let large = json!({"kind": "Pod", "metadata": {"name": "a"}, "spec": "setting ".repeat(20_000)});
+        let mut bytes = Vec::new();
+        codec::encode(&object(&pods(), &large, None).unwrap(), &mut bytes);
+        assert!(bytes.len() < 2000);
+        assert_eq!(codec::decode::<Object>(&mut &bytes[..]).unwrap().stored_value(), large);
+    }
+
+    #[test]
     fn an_object_past_the_limit_is_refused_by_name() {
         let huge = json!({"metadata": {"name": "huge", "namespace": "a"}, "spec": "x".repeat(MAX_BYTES)});
         let error = object(&pods(), &huge, None).unwrap_err().to_string();

@@ -13,6 +13,11 @@ use super::{Dictionary, MAX_BYTES, dictionary};
 /// JSON that this many objects share is kept in the clear too, which costs each a sixteenth of its size at most.
 const SHARED_BY_MANY: usize = 16;
 
+/// Unpacking JSON past this size takes most of the time of each of its changes, and LZ4 does that in half of zstd's.
+const LARGE_BYTES: usize = 64 << 10;
+/// The byte before an LZ4 block.
+const LZ4: u8 = 1;
+
 /// How an object's JSON is kept.
 #[derive(Clone, Copy)]
 pub enum Packing<'a> {
@@ -26,7 +31,7 @@ pub enum Packing<'a> {
 pub(super) struct Packed {
     size: u32,
     pub(super) dictionary_id: Option<u32>,
-    /// A zstd frame, or the JSON itself. No frame starts as an object does.
+    /// A zstd frame, an LZ4 block or the JSON itself, which the first byte tells apart.
     #[serde(with = "serde_bytes")]
     pub(super) bytes: Box<[u8]>,
     #[serde(skip)]
@@ -40,6 +45,10 @@ impl Packed {
         let (bytes, dictionary) = match packing {
             Packing::Plain if json.starts_with(b"{") => (json.into(), None),
             Packing::Plain => return Self::new(json, Packing::Compressed(None)),
+            Packing::Compressed(_) if json.len() > LARGE_BYTES => {
+                let block = lz4::block::compress(json, None, false).expect("an object is within LZ4's limit of 2 GB");
+                ([&[LZ4][..], &block].concat().into(), None)
+            }
             // Copied, because shrinking in place would leave the allocator a hole per object.
             Packing::Compressed(dictionary) => {
                 (dictionary::compress(json, dictionary.map(Arc::as_ref)).as_slice().into(), dictionary)
@@ -75,11 +84,11 @@ impl Packed {
             return Some(Cow::Borrowed(json));
         }
         // Placeholders can make the stored form of an object longer than the limit.
-        let json = dictionary::decompress(
-            &self.bytes,
-            self.size().min(8 * MAX_BYTES),
-            self.dictionary.get().map(Arc::as_ref),
-        )?;
+        let size = self.size().min(8 * MAX_BYTES);
+        let json = match self.bytes.strip_prefix(&[LZ4]) {
+            Some(block) => lz4::block::decompress(block, Some(size as i32)).ok()?,
+            None => dictionary::decompress(&self.bytes, size, self.dictionary.get().map(Arc::as_ref))?,
+        };
         Some(match Arc::strong_count(self) {
             SHARED_BY_MANY.. => Cow::Borrowed(self.unpacked.get_or_init(|| json.into())),
             _ => Cow::Owned(json),

@@ -153,7 +153,8 @@ impl<'a> Parsed<'a> {
 
     /// The JSON that a cache keeps. It is the same whether a list, a watch or a write brought it.
     pub fn normalized(&self, kind: &Kind, form: &Form) -> Vec<u8> {
-        let mut json = Vec::with_capacity(self.json.len() + 96);
+        let size = if form.has_managed_fields() { self.json.len() } else { self.lean_size() };
+        let mut json = Vec::with_capacity(size + 96);
         let kept = if *form == Form::Metadata {
             json.extend(br#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1","metadata":"#);
             self.metadata.clone()

@@ -189,30 +189,30 @@ mod tests {
     use crate::samples::{json_values, seeded};
 
     proptest! {
-            #![proptest_config(seeded())]
+        #![proptest_config(seeded())]
 
-            #[test]
-            fn values_end_where_serde_json_ends_them(value in json_values(), pretty: bool) {
-                let document = json!([value, "next"]);
-                let json = if pretty { format!("{document:#}") } else { document.to_string() };
-                let mut scanner = Scanner::new(json.as_bytes());
-                scanner.enter(b'[').unwrap();
-                prop_assert_eq!(serde_json::from_slice::<Value>(scanner.raw().unwrap()).unwrap(), value);
-                prop_assert!(scanner.element().unwrap());
-                prop_assert_eq!(scanner.text().unwrap(), "next");
-            }
-
-            #[test]
-    fn an_array_ends_at_no_bracket_in_a_string(texts in prop::collection::vec(r#"[\[\]"\\a]{0,4}"#, 0..4)) {
-    let array = json!(texts).to_string();
-    prop_assert_eq!(Scanner::new(format!("{array},[]]").as_bytes()).value(), Ok(0..array.len()));
-    }
-
-    #[test]
-            fn a_cut_value_is_incomplete(value in json_values(), cut: prop::sample::Index) {
-                let json = json!({"value": value}).to_string();
-                let part = &json.as_bytes()[..cut.index(json.len())];
-                prop_assert_eq!(Scanner::new(part).value(), Err(ScanError::Incomplete));
-            }
+        #[test]
+        fn values_end_where_serde_json_ends_them(value in json_values(), pretty: bool) {
+            let document = json!([value, "next"]);
+            let json = if pretty { format!("{document:#}") } else { document.to_string() };
+            let mut scanner = Scanner::new(json.as_bytes());
+            scanner.enter(b'[').unwrap();
+            prop_assert_eq!(serde_json::from_slice::<Value>(scanner.raw().unwrap()).unwrap(), value);
+            prop_assert!(scanner.element().unwrap());
+            prop_assert_eq!(scanner.text().unwrap(), "next");
         }
+
+        #[test]
+        fn an_array_ends_at_no_bracket_in_a_string(texts in prop::collection::vec(r#"[\[\]"\\a]{0,4}"#, 0..4)) {
+            let array = json!(texts).to_string();
+            prop_assert_eq!(Scanner::new(format!("{array},[]]").as_bytes()).value(), Ok(0..array.len()));
+        }
+
+        #[test]
+        fn a_cut_value_is_incomplete(value in json_values(), cut: prop::sample::Index) {
+            let json = json!({"value": value}).to_string();
+            let part = &json.as_bytes()[..cut.index(json.len())];
+            prop_assert_eq!(Scanner::new(part).value(), Err(ScanError::Incomplete));
+        }
+    }
 }

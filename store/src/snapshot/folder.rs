@@ -25,7 +25,6 @@ pub(super) fn verify(folder: &Path) -> io::Result<()> {
 
 /// Lets sled at the files, which it changes even to read them.
 pub(super) fn change<T: Send>(folder: &Path, work: impl FnOnce(&Path) -> io::Result<T> + Send) -> io::Result<T> {
-    refuse_huge_pages();
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     fs::remove_file(folder.join(CHECKSUM)).ok();
     // A thread of its own takes sled's panics, and what the allocator keeps for it, when it ends.
@@ -39,13 +38,6 @@ pub(super) fn change<T: Send>(folder: &Path, work: impl FnOnce(&Path) -> io::Res
         fs::set_permissions(&path, Permissions::from_mode(if path.is_dir() { 0o700 } else { 0o600 })).ok();
     }
     Ok(result)
-}
-
-/// sled allocates some 30 MiB that it hardly touches, and keeps them. On transparent huge pages, which mimalloc asks for
-/// by default, all of that would be resident. Linux has this setting only for the whole process.
-fn refuse_huge_pages() {
-    #[cfg(target_os = "linux")]
-    rustix::thread::disable_transparent_huge_pages(true).ok();
 }
 
 fn checksum(folder: &Path) -> io::Result<[u8; 4]> {

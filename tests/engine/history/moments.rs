@@ -21,6 +21,8 @@ async fn any_retained_moment_is_what_the_server_held() {
     // More than the journal may hold, and then the moments that count.
     for _ in 0..40 {
         scene.put("filler", &std::iter::repeat_with(|| random.alphanumeric()).take(20_000).collect::<String>()).await;
+        // The journal gathers records, and what it writes at once goes into one generation.
+        tokio::time::sleep(SECOND / 20).await;
     }
     scene.delete::<ConfigMap>("filler").await;
 

@@ -11,9 +11,9 @@ use decklog_store::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Environment, Write};
+use super::{Environment, Runner, Write};
 use crate::{
-    JournalStatus,
+    JournalStatus, Source,
     clusters::NOT_LEADER,
     host::{bounded, later, yield_once},
     inbox::Notice,
@@ -26,6 +26,8 @@ const UNCONFIRMED: &str = "it has not said whether an earlier write happened";
 pub struct Recorder {
     environment: Arc<Environment>,
     run: Option<RunId>,
+    /// Those of the run's controller.
+    sources: Arc<[Source]>,
     /// The one in which the run began. The host may act in any.
     term: Option<Term>,
     /// Clusters whose caches may lack a write of this key's, so that the run may neither read those nor write there.
@@ -47,12 +49,20 @@ pub(super) struct Notes {
 
 impl Recorder {
     pub(crate) fn of_host(environment: Arc<Environment>) -> Self {
-        Self { environment, run: None, term: None, unconfirmed_clusters: Vec::new(), notes: Mutex::new(None) }
-    }
-
-    pub(super) fn of_run(environment: Arc<Environment>, run: RunId, term: Term, unconfirmed: &[Request]) -> Self {
         Self {
             environment,
+            run: None,
+            sources: Arc::default(),
+            term: None,
+            unconfirmed_clusters: Vec::new(),
+            notes: Mutex::new(None),
+        }
+    }
+
+    pub(super) fn of_run(runner: &Runner, run: RunId, term: Term, unconfirmed: &[Request]) -> Self {
+        Self {
+            environment: runner.environment.clone(),
+            sources: runner.spec.sources.clone(),
             run: Some(run),
             term: Some(term),
             unconfirmed_clusters: unconfirmed.iter().map(|read| read.key.cluster().into()).collect(),
@@ -146,7 +156,6 @@ impl Recorder {
 
         // It is on record here and now, since the caller may go on to act on it before the controller hears.
         let mut journal = self.environment.journal.lock();
-        let has_room = inbox.has_room(journal.state());
         let due = (!after.is_zero()).then(|| later(self.environment.host.now(), after));
         if let Some(due) = due {
             let saved = journal.state().schedule(&controller, &key);
@@ -154,14 +163,16 @@ impl Recorder {
                 let schedule = Schedule { enqueued_at: Some(due), ..saved };
                 journal.append(Record::Scheduled { controller, key: key.clone(), schedule });
             }
-        } else if (inbox.spec.journals_triggers || !has_room) && !journal.state().is_triggered(&controller, &key) {
+        } else if inbox.spec.journals_triggers && !journal.state().is_triggered(&controller, &key) {
             journal.append(Record::Triggered { controller, key: key.clone(), is_pending: true });
         }
-        if has_room {
+        if inbox.has_room(journal.state()) {
             let notice = Notice::Enqueued { key, due, position };
             inbox.announce(notice.weight());
             drop(journal);
             inbox.send(notice);
+        } else {
+            inbox.set_aside(key, due, position);
         }
         true
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use decklog_store::{
     Answer, Applied, Availability, CacheId, Call, Current, Form, Object, Position, Record, Request, Response, Step,
-    Verb, object::Parsed,
+    Verb, Version, object::Parsed,
 };
 
 use super::{Recorder, UNCONFIRMED};
@@ -12,6 +12,22 @@ use crate::run::{
     Write,
     unchanged::{self, Apply},
 };
+
+/// A write's target, as one cache has it.
+struct Cached {
+    cache: CacheId,
+    object: Arc<Object>,
+    /// Whether the cache keeps every field.
+    is_whole: bool,
+    /// Whether the cache's changes trigger the run's controller, so that drift which it has yet to show is repaired.
+    triggers_runs: bool,
+}
+
+impl Cached {
+    fn rank(&self) -> (Version<'_>, bool, bool) {
+        (self.object.version(), self.is_whole, self.triggers_runs)
+    }
+}
 
 impl Recorder {
     /// Sends a request to an API server, unless it is a write that would change nothing.
@@ -50,55 +66,69 @@ impl Recorder {
         if self.notes.lock().as_ref()?.unconfirmed_writes.contains(&read_of(request)) {
             return None;
         }
-        let Some((cache, object)) = self.cached(request) else {
-            return Box::pin(self.skip_uncached(call_at, call, request, apply?)).await;
+        let is_no_op = |json: &[u8]| match apply {
+            Some(apply) => self.is_applied(apply, json),
+            None => unchanged::is_no_op(request, json),
         };
-        let json = object.json();
-        if !apply.map_or_else(|| unchanged::is_no_op(request, &json), |apply| self.is_applied(apply, &json)) {
-            return None;
+        let cached = self.cached(request).filter(|cached| cached.is_whole || apply.is_none());
+        match (&cached, apply) {
+            (Some(cached), _) => {
+                let json = cached.object.json();
+                if !is_no_op(&json) {
+                    return None;
+                }
+                if cached.is_whole && cached.triggers_runs && (apply.is_some() || !unchanged::has_precondition(request))
+                {
+                    return self.answer_from_cache(call_at, request, cached, &json);
+                }
+            }
+            (None, Some(apply)) if self.last_like(apply).is_some() => {}
+            (None, _) => return None,
         }
 
-        // Replay takes the object from the cache at the answer's position, so it must still be the one.
-        let mut journal = self.environment.journal.lock();
-        journal.state().cache(cache)?.get(&request.key).filter(|now| Arc::ptr_eq(now, &object))?;
-        journal.append(self.record(Step::Answer { call: call_at, answer: Answer::Unchanged(Current::Cached(cache)) }));
-        drop(journal);
-        if request.kind.is_sensitive() {
-            self.saw_sensitive(&request.kind, &json);
-        }
-        Some(Response::ok(&json))
-    }
-
-    /// With no cache to show drift, a repeated apply asks the server, which a read does as well as a write.
-    async fn skip_uncached(
-        &self,
-        call_at: Position,
-        call: &Call,
-        request: &Request,
-        apply: &Apply<'_>,
-    ) -> Option<Response> {
-        self.last_like(apply)?;
-        let Answer::Response(response) = self.exchange(&read_of(request)).await else { return None };
-        if !(response.is_success() && self.is_applied(apply, response.body.as_bytes())) {
+        // No run would follow if the cache were behind. So the server is asked, which a read does as well as a write.
+        let Answer::Response(response) = Box::pin(self.exchange(&read_of(request))).await else { return None };
+        if !(response.is_success() && is_no_op(response.body.as_bytes())) {
             return None;
         }
         self.answer(call_at, call, &Answer::Unchanged(Current::Fetched(response.clone())));
         Some(response)
     }
 
-    /// The target of a write, from a cache that is being kept current and has all of it.
-    fn cached(&self, request: &Request) -> Option<(CacheId, Arc<Object>)> {
+    fn answer_from_cache(
+        &self,
+        call_at: Position,
+        request: &Request,
+        cached: &Cached,
+        json: &[u8],
+    ) -> Option<Response> {
+        // Replay takes the object from the cache at the answer's position, so it must still be the one.
+        let mut journal = self.environment.journal.lock();
+        journal.state().cache(cached.cache)?.get(&request.key).filter(|now| Arc::ptr_eq(now, &cached.object))?;
+        let answer = Answer::Unchanged(Current::Cached(cached.cache));
+        journal.append(self.record(Step::Answer { call: call_at, answer }));
+        drop(journal);
+        if request.kind.is_sensitive() {
+            self.saw_sensitive(&request.kind, json);
+        }
+        Some(Response::ok(json))
+    }
+
+    /// The newest that the caches which are being kept current have of a write's target.
+    fn cached(&self, request: &Request) -> Option<Cached> {
         let mut supervisors = self.environment.clusters.supervisors_of(request);
-        supervisors.retain(|it| {
-            it.scope.kind == request.kind
-                && matches!(it.scope.form, Form::Lean | Form::Whole)
-                && it.health.lock().availability == Availability::Ready
-        });
+        supervisors.retain(|it| it.scope.kind == request.kind && it.health.lock().availability == Availability::Ready);
         let journal = self.environment.journal.lock();
-        let found =
-            supervisors.iter().flat_map(|it| Some((it.cache, journal.state().cache(it.cache)?.get(&request.key)?)));
-        let (cache, object) = found.max_by_key(|(_, object)| object.version())?;
-        (!object.has_placeholders()).then(|| (cache, object.clone()))
+        let found = supervisors.iter().flat_map(|supervisor| {
+            let cache = journal.state().cache(supervisor.cache)?;
+            Some(Cached {
+                cache: cache.id(),
+                object: cache.get(&request.key).filter(|object| !object.has_placeholders())?.clone(),
+                is_whole: matches!(cache.scope().form, Form::Lean | Form::Whole),
+                triggers_runs: self.sources.iter().any(|source| source.route.is_some() && source.is_of(cache)),
+            })
+        });
+        found.max_by(|a, b| a.rank().cmp(&b.rank()))
     }
 
     /// Whether an object is still as the same apply last left it.
