@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc};
 
-use decklog_store::{Answer, Object, Request, Response, Scope, cache::Slot, withhold};
+use decklog_store::{Answer, Object, Request, Response, Scope, Version, cache::Slot, withhold};
 use tokio::{
     sync::{mpsc, oneshot},
     task::spawn_local,
@@ -51,6 +51,12 @@ struct Sender {
     journal: Arc<Journal>,
     leadership: Arc<Leadership>,
     clusters: Arc<ClusterSet>,
+}
+
+impl Seen {
+    fn rank(&self) -> (Version<'_>, bool) {
+        (self.object.version(), self.scope.form.has_every_field())
+    }
 }
 
 impl Exchange {
@@ -130,7 +136,7 @@ impl Sender {
         let seen = slots.iter().flat_map(|(supervisor, slot)| {
             Some(Seen { object: slot.as_ref()?.visible()?.clone(), scope: supervisor.scope.clone() })
         });
-        let newest = || seen.max_by(|a, b| a.object.version().cmp(&b.object.version()));
+        let newest = || seen.max_by(|a, b| a.rank().cmp(&b.rank()));
         let before = (!slots.is_empty()).then(newest);
 
         let mut response = match connection.send(request).await {

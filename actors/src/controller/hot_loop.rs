@@ -93,9 +93,13 @@ impl Recent {
         let is_ours = |Seen { object: before, .. }: &Seen| {
             self.targets.iter().any(|(key, version)| key == before.key() && version == before.version().0)
         };
-        changed.peek().is_some()
-            && changed.all(|key| self.targets.iter().any(|(target, _)| target == key))
-            && writes.iter().flat_map(|write| &write.before).any(is_ours)
+        // An object that the run found at another's version was changed from outside, as by an edit of its spec.
+        let is_echo = |key: &Key| {
+            let mut found =
+                writes.iter().flat_map(|write| &write.before).filter(|seen| seen.object.key() == key).peekable();
+            self.targets.iter().any(|(target, _)| target == key) && (found.peek().is_none() || found.any(is_ours))
+        };
+        changed.peek().is_some() && changed.all(is_echo) && writes.iter().flat_map(|write| &write.before).any(is_ours)
     }
 }
 
@@ -116,50 +120,51 @@ fn changes(write: &Write) -> Vec<(Key, FieldChange)> {
             && subresource.as_deref().map_or(body.is_array() || body.get(top).is_some(), |only| only == top)
     };
     let changes = diff::fields(&decode(&before.json()), &decode(&after.normalized(kind, &scope.form))).into_iter();
-    changes.filter(is_written).map(|change| (key.clone(), FieldChange { old: None, ..change })).collect()
+    let mut changes = Vec::from_iter(changes.filter(is_written).map(|change| FieldChange { old: None, ..change }));
+    if changes.is_empty() && !scope.form.has_every_field() {
+        changes.push(FieldChange { field: "an uncached field".into(), old: None, new: Some(body) });
+    }
+    changes.into_iter().map(|change| (key.clone(), change)).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use decklog_store::{Kind, Object, PatchKind, Scope};
+    use decklog_store::{Form, Kind, Object, PatchKind, Scope};
     use serde_json::json;
 
     use super::*;
 
-    /// The brakes on twenty runs, each of which turns the `(version, value)` that it finds into another.
-    fn brakes(trigger: &str, step: impl Fn(u32) -> [(u32, u32); 2]) -> Vec<Brake> {
-        let (kind, key) = (Kind::namespaced("a/v1", "A", "as"), Key::new("", "a"));
-        let json = |(version, value): (u32, u32)| {
-            json!({"metadata": {"name": "a", "resourceVersion": version.to_string()}, "status": {"at": value}})
+    fn kind() -> Kind {
+        Kind::namespaced("a/v1", "A", "as")
+    }
+
+    /// A write that turns one `(version, value)` of an object into another, as a cache of this form shows it.
+    fn write(name: &str, form: Form, states: [(u32, u32); 2]) -> Write {
+        let [before, response] = states.map(|(version, value)| {
+            json!({"metadata": {"name": name, "resourceVersion": version.to_string()}, "status": {"at": value}})
                 .to_string()
-        };
-        let triggers = [Trigger::Change { kind: kind.clone(), key: Key::new("", trigger), position: 1 }];
+        });
+        let (key, scope) = (Key::new("", name), Arc::new(Scope { form, ..Scope::all(kind()) }));
+        let object = Object::new(&Parsed::new(before.as_bytes()).unwrap(), key.clone(), &scope, None).unwrap();
+        let request = Request { body: response.clone(), ..Request::new(Verb::Patch(PatchKind::Merge), kind(), key) };
+        let before = Some(Seen { object: Arc::new(object), scope });
+        Write { request: Arc::new(request), before, version: states[1].0.to_string(), response }
+    }
+
+    /// The brakes on twenty runs of the key `a`, which a change of `trigger` causes.
+    fn brakes_on(trigger: &str, writes: impl Fn(u32) -> Vec<Write>) -> Vec<Brake> {
+        let triggers = [Trigger::Change { kind: kind(), key: Key::new("", trigger), position: 1 }];
         let mut limiter = HotLoopLimiter::default();
-        let judge = |round| {
-            let ([before, response], version) = (step(round).map(json), step(round)[1].0.to_string());
-            let before =
-                Object::new(&Parsed::new(before.as_bytes()).unwrap(), key.clone(), &Scope::all(kind.clone()), None);
-            let request = Request {
-                body: response.clone(),
-                ..Request::new(Verb::Patch(PatchKind::Merge), kind.clone(), key.clone())
-            };
-            limiter.judge(
-                &key,
-                &triggers,
-                &[Write {
-                    request: Arc::new(request),
-                    before: before
-                        .ok()
-                        .map(|it| Seen { object: Arc::new(it), scope: Arc::new(Scope::all(kind.clone())) }),
-                    version,
-                    response,
-                }],
-                Timestamp::UNIX_EPOCH,
-            )
-        };
-        (0..20).flat_map(judge).collect()
+        (0..20)
+            .flat_map(|round| limiter.judge(&Key::new("", "a"), &triggers, &writes(round), Timestamp::UNIX_EPOCH))
+            .collect()
+    }
+
+    /// The brakes on runs that each write only `a`.
+    fn brakes(trigger: &str, step: impl Fn(u32) -> [(u32, u32); 2]) -> Vec<Brake> {
+        brakes_on(trigger, |round| vec![write("a", Form::Lean, step(round))])
     }
 
     fn warnings(brakes: &[Brake]) -> Vec<&str> {
@@ -177,6 +182,22 @@ mod tests {
     fn a_fight_is_slowed_with_one_warning() {
         let brakes = brakes("a", |n| [(2 * n, 0), (2 * n + 1, 1)]);
         assert_eq!(warnings(&brakes), ["another writer keeps reverting status.at of a; slowing down"]);
+    }
+
+    #[test]
+    fn a_loop_through_a_field_that_the_cache_drops_is_slowed_too() {
+        let brakes = brakes_on("a", |n| vec![write("a", Form::Metadata, [(n, n), (n + 1, n + 1)])]);
+        let expected = "every run changes an uncached field of a, which triggers the next; slowing down";
+        assert_eq!(warnings(&brakes), [expected]);
+    }
+
+    #[test]
+    fn edits_of_a_spec_that_each_change_a_child_and_the_status_are_no_loop() {
+        let child = |n| write("child", Form::Lean, [(n, n), (n + 1, n + 1)]);
+        assert_eq!(
+            brakes_on("a", |n| vec![child(n), write("a", Form::Lean, [(2 * n + 1, n), (2 * n + 2, n + 1)])]),
+            []
+        );
     }
 
     #[test]

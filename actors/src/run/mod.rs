@@ -133,6 +133,11 @@ impl Runner {
                 () = tokio::time::sleep(bounded(self.spec.timeout)) => Outcome::TimedOut,
             },
         };
+        let outcome = match outcome {
+            // It may have been refused a call before the timer showed that the term is over.
+            Outcome::Failed(_) if self.environment.leadership.term() != Some(term) => Outcome::Interrupted,
+            outcome => outcome,
+        };
         let notes = recorder.end();
         let outcome = outcome.map_message(|message| withhold::message(message, &notes.withheld)).shortened();
         span.in_scope(|| match &outcome {

@@ -127,6 +127,11 @@ pub enum Form {
 }
 
 impl Form {
+    /// Whether it keeps all of an object, apart perhaps from `managedFields`.
+    pub fn has_every_field(&self) -> bool {
+        matches!(self, Self::Lean | Self::Whole)
+    }
+
     /// The fields that it keeps, if it keeps only some.
     pub fn only(&self) -> Option<&FieldSet> {
         if let Self::Only(fields) = self { Some(fields) } else { None }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use decklog_store::{
-    Answer, Applied, Availability, CacheId, Call, Current, Form, Object, Position, Record, Request, Response, Step,
-    Verb, Version, object::Parsed,
+    Answer, Applied, Availability, CacheId, Call, Current, Object, Position, Record, Request, Response, Step, Verb,
+    Version, object::Parsed,
 };
 
 use super::{Recorder, UNCONFIRMED};
@@ -77,16 +77,19 @@ impl Recorder {
                 if !is_no_op(&json) {
                     return None;
                 }
-                if cached.is_whole && cached.triggers_runs && (apply.is_some() || !unchanged::has_precondition(request))
+                let is_enough = cached.is_whole && cached.triggers_runs;
+                if is_enough
+                    && (apply.is_some() || !unchanged::has_precondition(request))
+                    && let Some(current) = self.answer_from_cache(call_at, request, cached, &json)
                 {
-                    return self.answer_from_cache(call_at, request, cached, &json);
+                    return Some(current);
                 }
             }
             (None, Some(apply)) if self.last_like(apply).is_some() => {}
             (None, _) => return None,
         }
 
-        // No run would follow if the cache were behind. So the server is asked, which a read does as well as a write.
+        // No cache can settle it, so the server is asked, which a read does as well as a write.
         let Answer::Response(response) = Box::pin(self.exchange(&read_of(request))).await else { return None };
         if !(response.is_success() && is_no_op(response.body.as_bytes())) {
             return None;
@@ -124,7 +127,7 @@ impl Recorder {
             Some(Cached {
                 cache: cache.id(),
                 object: cache.get(&request.key).filter(|object| !object.has_placeholders())?.clone(),
-                is_whole: matches!(cache.scope().form, Form::Lean | Form::Whole),
+                is_whole: cache.scope().form.has_every_field(),
                 triggers_runs: self.sources.iter().any(|source| source.route.is_some() && source.is_of(cache)),
             })
         });
