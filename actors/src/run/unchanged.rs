@@ -190,23 +190,30 @@ pub(super) fn is_no_op(request: &Request, json: &[u8]) -> bool {
     if !is_judged || !matches!(request.subresource.as_deref(), None | Some("status")) {
         return false;
     }
-    let (Ok(live), Ok(body)) = (serde_json::from_slice::<Value>(json), serde_json::from_str(&request.body)) else {
-        return false;
-    };
+    let Ok(body) = serde_json::from_str(&request.body) else { return false };
+    let live = || serde_json::from_slice::<Value>(json).unwrap_or_default();
     match request.verb {
         // A strategic patch differs only in its directives and in how it merges lists, and those count as changes here.
-        Verb::Patch(PatchKind::Merge | PatchKind::Strategic) => {
-            let mut patched = live.clone();
-            json_patch::merge(&mut patched, &body);
-            patched == live && !request.body.contains("\"$")
-        }
+        Verb::Patch(PatchKind::Merge | PatchKind::Strategic) => is_merged(&body, json) && !request.body.contains("\"$"),
         Verb::Patch(PatchKind::Json) => {
             let Ok(operations) = serde_json::from_value::<json_patch::Patch>(body) else { return false };
-            let mut patched = live.clone();
-            json_patch::patch(&mut patched, &operations).is_ok() && patched == live
+            let mut patched = live();
+            json_patch::patch(&mut patched, &operations).is_ok() && patched == live()
         }
-        _ => is_same_object(body, live),
+        _ => is_same_object(body, live()),
     }
+}
+
+/// Whether an object already has what a merge patch sets. Most patches change the status, so that is looked at first.
+fn is_merged(patch: &Value, json: &[u8]) -> bool {
+    let Value::Object(patch) = patch else { return false };
+    patch.iter().rev().all(|(name, patch)| {
+        let member = members(json).find(|(found, _)| *found == name.as_bytes());
+        let live: Value = member.and_then(|(_, value)| serde_json::from_slice(value).ok()).unwrap_or_default();
+        let mut patched = live.clone();
+        json_patch::merge(&mut patched, patch);
+        patched == live
+    })
 }
 
 /// The server keeps `managedFields` that a replacement leaves out, and most caches do not have them.
