@@ -137,22 +137,22 @@ proptest! {
 fn a_number_is_held_until_its_last_holder_goes_in_whichever_view_is_asked_for() {
     let tens = |object: &Object| vec![("pool".into(), object.version().0.parse::<u128>().unwrap() / 10)];
     let mut index = NumberIndex::default();
-    let mut held = |caches: &[&Cache]| Vec::from_iter(index.find(caches, &tens, "pool").ranges());
+    let mut held = |caches: &[&Cache]| Vec::from_iter(index.find(caches, &tens, "pool").ranges().flatten());
 
     let mut cache = synced_at("1");
     for (name, version) in [("a", 10), ("b", 11), ("c", 20)] {
         cache.observe(3, &pod(name, "u", version), false, Via::Watch);
     }
     let earlier = cache.clone();
-    assert_eq!(held(&[&cache]), [1..=2]);
+    assert_eq!(held(&[&cache]), [1, 2]);
     offer(&mut cache, 4, Overlay::Present(pod("a", "u", 40)));
-    assert_eq!(held(&[&cache]), [1..=2, 4..=4]);
+    assert_eq!(held(&[&cache]), [1, 2, 4]);
     cache.observe(5, &pod("b", "u", 21), true, Via::Watch);
-    assert_eq!(held(&[&cache]), [2..=2, 4..=4]);
-    assert_eq!(held(&[&earlier]), [1..=2]);
+    assert_eq!(held(&[&cache]), [2, 4]);
+    assert_eq!(held(&[&earlier]), [1, 2]);
 
     let mut overlapping = Cache::new(9, "".into(), Arc::new(pods()));
     overlapping.observe(10, &pod("c", "u", 70), false, Via::Watch);
-    assert_eq!(held(&[&earlier, &overlapping]), [1..=1, 7..=7]);
-    assert_eq!(held(&[&earlier]), [1..=2]);
+    assert_eq!(held(&[&earlier, &overlapping]), [1, 7]);
+    assert_eq!(held(&[&earlier]), [1, 2]);
 }

@@ -20,7 +20,7 @@ async fn the_caches_equal_the_server_after_its_restart_and_after_a_restore_of_et
     scene.fill::<ConfigMap>(50, |_| json!({"data": {"value": "old"}})).await;
     let (maps, cx) = (scene.api::<ConfigMap>(), engine.context());
     let load = async {
-        for step in 0_usize.. {
+        for step in 0..usize::MAX {
             let mut map = config_map(&format!("busy-{}", step % 20), &step.to_string());
             map.metadata.namespace = Some(scene.namespace.clone());
             match step % 3 {
