@@ -1,5 +1,6 @@
-use std::{fmt, sync::Arc};
+use std::fmt;
 
+use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
 
 /// The name of the cluster that the engine was started on.
@@ -13,7 +14,7 @@ const ESCAPED: char = '/';
 
 /// Names one object of some kind: its cluster, namespace and name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(Arc<str>);
+pub struct Key(ArcStr);
 
 impl Key {
     /// A key in the local cluster. The namespace of a cluster-scoped object is empty.
@@ -109,7 +110,7 @@ impl Serialize for Key {
 impl<'de> Deserialize<'de> for Key {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         if !deserializer.is_human_readable() {
-            return Arc::deserialize(deserializer).map(Self);
+            return ArcStr::deserialize(deserializer).map(Self);
         }
         Ok(Self::from_spelling(&String::deserialize(deserializer)?))
     }

@@ -11,6 +11,7 @@ mod withheld;
 
 use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
 
+use arcstr::ArcStr;
 use body::Body;
 use compact_str::CompactString;
 pub use dictionary::{Dictionary, Trainer};
@@ -63,9 +64,9 @@ pub struct Owner<'a> {
 #[derive(Serialize, Deserialize)]
 pub struct Object {
     key: Key,
-    uid: Arc<str>,
+    uid: ArcStr,
     /// The JSON of its labels and of its owners, with a NUL between. Siblings share it.
-    relations: Arc<str>,
+    relations: ArcStr,
     body: Arc<Body>,
     revision: Revision,
 }
