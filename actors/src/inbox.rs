@@ -82,7 +82,7 @@ pub(crate) struct Committed {
     pub(crate) json: Option<Arc<Vec<u8>>>,
     /// Whether it removes one of the controller's own objects, of which no response has shown a successor.
     pub(crate) ends_key: bool,
-    /// The deletion that the journal now has as owed to the controller.
+    /// The deletion that the journal now has as pending for the controller.
     pub(crate) deletion: Option<Deletion>,
 }
 

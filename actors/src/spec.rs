@@ -11,6 +11,9 @@ pub trait Route: Send + Sync {
     /// spare the controller's thread a wake-up.
     fn may_trigger(&self, change: &Change) -> bool;
 
+    /// Whether every change to an object is sure to trigger a key. It runs none of the app's code.
+    fn always_triggers(&self, object: &Object, key: &Key) -> bool;
+
     /// Adds the keys that the change triggers. It runs the app's predicates and map functions.
     fn keys(&self, change: &Change, state: &State, keys: &mut Vec<Key>) -> Result<(), RouteError>;
 }

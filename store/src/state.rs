@@ -178,18 +178,21 @@ impl State {
             Record::Scheduled { controller, key, schedule } => {
                 self.edit_work(controller, key, |work| work.schedule = *schedule);
             }
-            Record::Owed { controller, deletion } => self.edit_work(controller, deletion.last.key(), |work| {
-                if work.deletions.iter().all(|owed| owed.last.uid() != deletion.last.uid()) {
-                    work.deletions.push(deletion.clone());
-                }
-            }),
+            Record::DeletionPending { controller, deletion } => {
+                self.edit_work(controller, deletion.last.key(), |work| {
+                    if work.deletions.iter().all(|pending| pending.last.uid() != deletion.last.uid()) {
+                        work.deletions.push(deletion.clone());
+                    }
+                })
+            }
             Record::Settled { controller, key, uid } | Record::Dismissed { controller, key, uid } => {
-                self.edit_work(controller, key, |work| work.deletions.retain(|owed| owed.last.uid() != uid));
+                self.edit_work(controller, key, |work| work.deletions.retain(|pending| pending.last.uid() != uid));
             }
             Record::Stopped => self.is_stopped = true,
             Record::Gap(_)
             | Record::Checkpoint
             | Record::Omitted
+            | Record::Unknown
             | Record::Elected(_)
             | Record::Standby(_)
             | Record::Updated { .. }
@@ -260,9 +263,9 @@ impl State {
                 now(Record::Triggered { controller: controller.clone(), key: key.clone(), is_pending: true });
             }
             now(Record::Scheduled { controller: controller.clone(), key: key.clone(), schedule: *schedule });
-            deletions
-                .iter()
-                .for_each(|owed| now(Record::Owed { controller: controller.clone(), deletion: owed.clone() }));
+            deletions.iter().for_each(|pending| {
+                now(Record::DeletionPending { controller: controller.clone(), deletion: pending.clone() })
+            });
         }
         records
             .extend(self.routed.iter().map(|(controller, position)| (*position, Record::Routed(controller.clone()))));
@@ -318,8 +321,10 @@ impl State {
         if let Some(cluster) = self.clusters.get_mut(cache.cluster()) {
             cluster.caches.retain(|open| *open != id);
         }
-        let owed = self.work.values().flat_map(|work| &work.deletions).flat_map(|owed| owed.last.dictionary_id());
-        let needed: Vec<_> = self.caches().flat_map(Cache::dictionary).map(|in_use| in_use.id()).chain(owed).collect();
+        let pending =
+            self.work.values().flat_map(|work| &work.deletions).flat_map(|pending| pending.last.dictionary_id());
+        let needed: Vec<_> =
+            self.caches().flat_map(Cache::dictionary).map(|in_use| in_use.id()).chain(pending).collect();
         let kept = self.dictionaries.iter().filter(|(id, _)| needed.contains(id));
         self.dictionaries = kept.map(|(id, dictionary)| (*id, dictionary.clone())).collect();
     }

@@ -29,7 +29,7 @@ fn change_every_object(state: &mut State, scope: &Scope) {
             state,
             match number % 2 {
                 0 => Record::Changed { cache: 1, object, via: Via::Watch },
-                _ => Record::Owed { controller: "c".into(), deletion: deletion(object) },
+                _ => Record::DeletionPending { controller: "c".into(), deletion: deletion(object) },
             },
         );
     }
@@ -72,8 +72,8 @@ fn saves_and_loads_take_bounded_memory_and_leave_nothing_behind() {
 
     let checksums = |state: &State| {
         let controller = "c".into();
-        let owed = state.work(&controller).flat_map(|(_, work)| &work.deletions).map(|deletion| &deletion.last);
-        let objects = state.caches().flat_map(|cache| cache.list(None)).chain(owed);
+        let pending = state.work(&controller).flat_map(|(_, work)| &work.deletions).map(|deletion| &deletion.last);
+        let objects = state.caches().flat_map(|cache| cache.list(None)).chain(pending);
         objects.map(|object| crc32fast::hash(&object.stored_json())).collect::<Vec<_>>()
     };
     let (_, kept) = heap_taken(|| assert_eq!(checksums(&snapshot.load().unwrap()), checksums(&state)));

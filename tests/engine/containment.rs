@@ -269,3 +269,14 @@ async fn a_supervisor_that_panics_is_restarted_and_loses_no_trigger() {
     seen.at_least(5).await;
     assert_eq!(seen.sorted(), ["-b=1", "a=1", "a=2", "b=1", "later=1"]);
 }
+
+/// Each thread's first few kilobytes would otherwise take a page of 2 MiB.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_engine_refuses_transparent_huge_pages() {
+    let idle = Controller::<ConfigMap>::new("idle").reconcile(async |_, _| Ok(Action::done()));
+    let engine = app(idle).start(decklog::sim::Cluster::default().client(), decklog::Options::new()).await.unwrap();
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    assert!(status.contains("THP_enabled:\t0"), "{status}");
+    engine.shutdown().await;
+}

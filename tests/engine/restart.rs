@@ -83,7 +83,7 @@ async fn another_cluster_gives_no_deletion_and_none_of_the_first_ones_content() 
     let options = || Options::new().labels("moved").state_dir(first.state.path());
     assert_eq!(observe(&first, options()).await, ["both=first", "first=only"]);
     assert_eq!(observe(&second, options()).await, ["both=second", "second=only"]);
-    assert!(!first.state.entries().iter().any(|entry| matches!(entry.record, Record::Owed { .. })));
+    assert!(!first.state.entries().iter().any(|entry| matches!(entry.record, Record::DeletionPending { .. })));
 }
 
 #[tokio::test]

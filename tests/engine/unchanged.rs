@@ -229,19 +229,34 @@ async fn a_patch_or_a_replacement_that_changes_nothing_is_not_sent() {
 }
 
 #[tokio::test]
-async fn a_cache_that_is_behind_and_triggers_nothing_hides_no_drift() {
+async fn a_cache_that_is_behind_hides_no_drift_unless_it_is_sure_to_trigger_the_key() {
+    let watches = [
+        Watch::<ConfigMap>::new(),
+        Watch::new().triggers_owner(),
+        Watch::new().triggers(|_, _| Ok([Key::new("elsewhere", "w")])),
+    ];
+    for watch in watches {
+        assert_drift_is_repaired(watch, false).await;
+    }
+    assert_drift_is_repaired(Watch::new().triggers_owner().when(Predicate::labels_changed()), true).await;
+}
+
+async fn assert_drift_is_repaired(watch: Watch<ConfigMap>, is_child: bool) {
     let Some(scene) = Scene::new().await else { return };
     let seen = Seen::new();
-    let write = with(&seen, |widget: Arc<Widget>, cx, seen| async move {
+    let write = with(&seen, move |widget: Arc<Widget>, cx, seen| async move {
         cx.patch::<ConfigMap>("patched", Patch::Merge(json!({"data": {"value": "1"}}))).await?;
-        cx.apply(&config_map("applied", "1")).await?;
+        let mut applied = config_map("applied", "1");
+        if is_child {
+            applied.metadata = cx.child("applied");
+        }
+        cx.apply(&applied).await?;
         seen.push(widget.spec.size);
         Ok(Action::done())
     });
     scene.put("patched", "1").await;
     scene.proxy.always(Match::watches().resource("configmaps"), Fault::Silence);
-    let _engine =
-        scene.start(app(Controller::new("writer").reads::<ConfigMap>().writes::<ConfigMap>().reconcile(write))).await;
+    let _engine = scene.start(app(Controller::new("writer").watch(watch).writes::<ConfigMap>().reconcile(write))).await;
     for size in [1, 2] {
         scene.widget("w", size).await;
         seen.has(size).await;

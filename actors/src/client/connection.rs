@@ -26,7 +26,7 @@ use serde::Deserialize;
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
-/// The way to a cluster.
+/// How to connect to a cluster: a `kube::Config`, or a ready-made `kube::Client`.
 #[derive(Clone)]
 pub enum Connect {
     /// A client is built from this, with kube's own retries off.

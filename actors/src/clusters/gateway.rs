@@ -36,7 +36,7 @@ struct Outgoing {
 pub(crate) struct Exchange {
     pub(crate) answer: Answer,
     /// Whether it is unknown if the server acted on it.
-    pub(crate) is_in_doubt: bool,
+    pub(crate) may_have_happened: bool,
     /// The target as readers saw it when the request left. The outer level is absent if no cache could hold it.
     pub(crate) before: Option<Option<Seen>>,
 }
@@ -61,7 +61,7 @@ impl Seen {
 
 impl Exchange {
     fn unsent(reason: impl Into<String>) -> Self {
-        Self { answer: Answer::Lost(reason.into()), is_in_doubt: false, before: None }
+        Self { answer: Answer::Lost(reason.into()), may_have_happened: false, before: None }
     }
 }
 
@@ -98,7 +98,7 @@ impl Gateway {
         };
         replied.unwrap_or_else(|_| Exchange {
             answer: Answer::Lost("the engine stopped or lost its Lease".into()),
-            is_in_doubt: true,
+            may_have_happened: true,
             before: None,
         })
     }
@@ -141,14 +141,14 @@ impl Sender {
 
         let mut response = match connection.send(request).await {
             Ok(response) => response,
-            Err(error) => return Exchange { answer: Answer::Lost(error.to_string()), is_in_doubt: true, before },
+            Err(error) => return Exchange { answer: Answer::Lost(error.to_string()), may_have_happened: true, before },
         };
         if request.kind.is_sensitive() && !response.is_success() && !request.body.is_empty() {
             response.body = withhold::refusal(&response.body);
         }
         let response = self.show(request, response, &slots).await;
-        let is_in_doubt = response.status >= 500 || response.status == 408;
-        Exchange { answer: Answer::Response(response), is_in_doubt, before }
+        let may_have_happened = response.status >= 500 || response.status == 408;
+        Exchange { answer: Answer::Response(response), may_have_happened, before }
     }
 
     /// The target's slot in each cache that could hold it.

@@ -1,4 +1,4 @@
-//! The clusters that the engine knows: the way to each, and the supervisors of its caches.
+//! The clusters that the engine knows: the connection to each, and the supervisors of its caches.
 
 mod gateway;
 mod registry;
@@ -41,7 +41,7 @@ impl ClusterSet {
         self.is_complete.store(true, Ordering::Release);
     }
 
-    /// Adds a cluster or changes the way to it, with no supervisors yet. False if it was known.
+    /// Adds a cluster or changes its connection, with no supervisors yet. False if it was known.
     pub(crate) fn insert(&self, connection: Connection) -> bool {
         let name = connection.cluster.clone();
         self.members.write().insert(name, Member { connection, supervisors: Vec::new() }).is_none()

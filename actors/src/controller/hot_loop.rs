@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{backoff::Backoff, clusters::Seen, host::later, run::Write};
 
-/// A key may go round this many times at full speed, as a state machine does.
+/// This many runs in a row may trigger each other at full speed, as those of a state machine do.
 const FREE_ROUNDS: u32 = 8;
 /// Comparing objects is dear, so the rounds before this one are counted by what they wrote to, not by what they changed.
 const FIRST_COMPARED_ROUND: u32 = 6;

@@ -41,7 +41,7 @@ pub(crate) const HEARTBEAT: Duration = Duration::from_millis(500);
 /// How long cancelled runs get to unwind. Only a blocked thread needs more.
 const UNWINDING: Duration = Duration::from_secs(1);
 
-/// The way to a running controller.
+/// A handle on a running controller.
 #[derive(Clone)]
 pub(crate) struct ControllerHandle {
     pub(crate) inbox: Arc<Inbox>,

@@ -48,9 +48,9 @@ impl ControllerActor {
         let (runner, now) = (self.runner.clone(), self.now());
         for (key, work) in state.work(&runner.spec.name).filter(|(key, _)| key.cluster() == cluster) {
             let mut work = Work::clone(work);
-            // A deletion is owed before the app's predicates have seen it.
+            // A deletion is journaled as pending before the app's predicates have seen it.
             let is_dropped =
-                |owed: &mut Deletion| !self.passes(&Change { old: Some(owed.last.clone()), new: None }, state);
+                |pending: &mut Deletion| !self.passes(&Change { old: Some(pending.last.clone()), new: None }, state);
             for dropped in work.deletions.extract_if(.., is_dropped) {
                 self.dismiss(&dropped);
             }

@@ -63,12 +63,12 @@ impl ControllerActor {
             if keys.is_empty() { self.dismiss(deletion) } else { self.bound_deletions(deletion) }
         }
         for key in keys {
-            let is_owed = committed.deletion.is_some();
+            let is_pending_deletion = committed.deletion.is_some();
             let delivery = source.is_own.then(|| delivery(spec, &committed)).flatten();
             let is_delivered = delivery.is_some() && self.is_open_at(&key, *position);
             // A queue that is closed or stuck must not collect every name that comes and goes.
             let exists = || (source.is_own && change.new.is_some()) || spec.object(state, &key).is_some();
-            if !(is_owed || is_delivered || exists()) {
+            if !(is_pending_deletion || is_delivered || exists()) {
                 continue;
             }
             let Some(cluster) = self.queue_to_trigger(&key) else { continue };

@@ -11,7 +11,7 @@ const MAX_DELETIONS: usize = 4096;
 pub(super) struct KeptDeletions(BTreeSet<(Position, Key, String)>);
 
 impl KeptDeletions {
-    /// Those that a controller is owed already, perhaps from before a restart.
+    /// Those that are already pending for a controller, perhaps from before a restart.
     pub(super) fn of(state: &State, controller: &Name) -> Self {
         let mut kept = Self(BTreeSet::new());
         state.work(controller).flat_map(|(_, work)| &work.deletions).for_each(|deletion| kept.add(deletion));

@@ -115,7 +115,7 @@ impl Runner {
             job.began = self.environment.host.now();
         }
         let Some((id, input)) = self.begin(&mut job) else { return Turn::without_run(job, None) };
-        let recorder = Arc::new(Recorder::of_run(&self, id, term, &job.unconfirmed_writes));
+        let recorder = Arc::new(Recorder::of_run(&self, id, term, &job));
         let span = tracing::info_span!("run", id, controller = &*self.spec.name, key = %job.key);
 
         let handled = AssertUnwindSafe(async { (self.handler)(input, recorder.clone()).await }).catch_unwind();
@@ -224,7 +224,7 @@ impl Runner {
     async fn read_live(&self, read: &Request) -> Result<(), String> {
         let exchange = self.environment.gateway.exchange(Arc::new(read.clone()), None).await;
         match exchange.answer {
-            Answer::Lost(reason) if exchange.is_in_doubt => Err(reason),
+            Answer::Lost(reason) if exchange.may_have_happened => Err(reason),
             Answer::Response(Response { status: status @ (401 | 408 | 429 | 500..), .. }) => {
                 Err(format!("the API server answered {status}"))
             }

@@ -64,7 +64,7 @@ pub enum StatePlace {
 pub struct Setup {
     /// Its clock, randomness and threads.
     pub host: Host,
-    /// The way to the local cluster.
+    /// How to connect to the local cluster.
     pub connect: Connect,
     /// Other clusters, by name.
     pub clusters: Vec<(Name, Connect)>,
@@ -314,7 +314,7 @@ impl Running {
         self.command(|reply| Command::Remove(controller.into(), reply)).await
     }
 
-    /// Adds a cluster, or changes the way to one.
+    /// Adds a cluster, or changes how to connect to one.
     pub async fn join(&self, cluster: &str, connect: Connect) -> Result<(), StartError> {
         self.command(|reply| Command::Join(cluster.into(), connect, reply)).await
     }

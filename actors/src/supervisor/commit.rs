@@ -60,7 +60,7 @@ impl<'a> Commit<'a> {
         }
     }
 
-    /// A deletion is on record as owed before the cache forgets the object, since the controller may die before it hears.
+    /// A deletion is journaled as pending before the cache forgets the object, since the process may die at any time.
     pub(super) fn remove(&mut self, change: &Change, is_deletion: bool) {
         let last = change.latest();
         // If a response has already shown a successor, the timers under its key may be the successor's.
@@ -68,11 +68,11 @@ impl<'a> Commit<'a> {
         let is_last = visible.is_none_or(|visible| visible.uid() == last.uid());
         let certain = !self.shared.config.scope.is_selective();
         let deletion = Deletion { last: last.clone(), certain, seen_on_standby: self.seen_on_standby };
-        let is_owed = |it: &Subscriber| is_deletion && it.takes_deletions() && it.may_trigger(change);
+        let is_pending_deletion = |it: &Subscriber| is_deletion && it.takes_deletions() && it.may_trigger(change);
 
-        for (subscriber, _) in self.batches.iter().filter(|(subscriber, _)| is_owed(subscriber)) {
+        for (subscriber, _) in self.batches.iter().filter(|(subscriber, _)| is_pending_deletion(subscriber)) {
             let controller = subscriber.inbox.spec.name.clone();
-            self.journal.append(Record::Owed { controller, deletion: deletion.clone() });
+            self.journal.append(Record::DeletionPending { controller, deletion: deletion.clone() });
         }
         let position = self.record(change);
         for (subscriber, batch) in &mut self.batches {
@@ -83,7 +83,7 @@ impl<'a> Commit<'a> {
                 self.journal.append(Record::Scheduled { controller, key, schedule: Schedule::default() });
             }
             if let Some(batch) = batch.as_mut().filter(|_| ends_key || subscriber.may_trigger(change)) {
-                let deletion = is_owed(subscriber).then(|| deletion.clone());
+                let deletion = is_pending_deletion(subscriber).then(|| deletion.clone());
                 batch.push(Committed { change: change.clone(), position, json: None, ends_key, deletion });
             }
         }

@@ -48,7 +48,7 @@ struct Shared {
     health: Arc<Mutex<Health>>,
 }
 
-/// The way to a running supervisor.
+/// A handle on a running supervisor.
 #[derive(Clone)]
 pub(crate) struct SupervisorHandle {
     pub(crate) address: Addr<KindSupervisor>,

@@ -90,7 +90,7 @@ impl Engine {
         self.running.remove(controller).await
     }
 
-    /// Adds a cluster, or changes the way to one.
+    /// Adds a cluster, or changes how to connect to one.
     pub async fn join(&self, cluster: &str, connect: impl Into<Connect>) -> Result<(), StartError> {
         self.running.join(cluster, connect.into()).await
     }

@@ -17,7 +17,7 @@ pub struct Options {
     pub(crate) labels: String,
     pub(crate) clusters: Vec<(Name, Connect)>,
     pub(crate) cluster_namespace: Option<String>,
-    /// Makes the way to a cluster that a Secret names. A simulation leads it to an embedded cluster.
+    /// Makes the connection to a cluster that a Secret names. A simulation leads it to an embedded cluster.
     pub(crate) connector: Arc<Connector>,
 }
 

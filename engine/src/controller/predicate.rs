@@ -35,6 +35,11 @@ impl Test {
         self.evaluate(&|test| matches!(test, Self::Update(_)).then_some(true)) == Some(true)
     }
 
+    /// Whether it is sure to pass every change.
+    pub(crate) fn passes_everything(&self) -> bool {
+        self.evaluate(&|_| None) == Some(true)
+    }
+
     fn judge(&self, change: &Change, ask_app: &dyn Fn(&AppTest) -> Option<bool>) -> Option<bool> {
         let Change { old, new } = change;
         self.evaluate(&|test| match test {

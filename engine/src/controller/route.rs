@@ -32,6 +32,21 @@ impl Route for WatchRoute {
         self.test.may_pass(change) || (self.own.is_some() && is_exempt())
     }
 
+    fn always_triggers(&self, object: &Stored, key: &Key) -> bool {
+        if !self.test.passes_everything() {
+            return false;
+        }
+        if self.own.is_some() {
+            return object.key() == key;
+        }
+        self.triggers.iter().any(|trigger| match trigger {
+            Triggers::Owners { only_controller } => {
+                owners(object, &self.kind, &self.declared, *only_controller).contains(key)
+            }
+            Triggers::Map(_) => false,
+        })
+    }
+
     fn keys(&self, change: &Change, state: &State, keys: &mut Vec<Key>) -> Result<(), RouteError> {
         let passes = || self.test.passes(change, &self.kind, &self.declared.shared.decoder);
         if let Some(lifecycle) = &self.own {

@@ -94,7 +94,7 @@ fn objects_in(
         let scope = cache.scope();
         scope.is_selective() || (scope.namespace.is_some() && scope.namespace != filter.namespace)
     };
-    let doubts = [
+    let caveats = [
         (is_import && is_by_time, "an import has no times; give a position"),
         (is_by_time && history.state().is_stopped(), "the engine was not running then"),
         (!history.is_whole(), "the journal has a gap or damage since the checkpoint before"),
@@ -103,7 +103,7 @@ fn objects_in(
         (objects.is_empty() && caches.iter().all(is_partial), "the engine watched only part of this kind"),
         (lacks_fields, "the engine kept only some fields of this kind"),
     ];
-    let doubt = doubts.into_iter().find(|(applies, _)| *applies).map(|(_, doubt)| doubt);
+    let doubt = caveats.into_iter().find(|(applies, _)| *applies).map(|(_, doubt)| doubt);
     let scopes = caches.iter().map(|cache| cache.scope().clone()).collect();
     Ok(Found { kind, objects, doubt, scopes, as_of: history.state().time() })
 }

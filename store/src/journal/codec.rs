@@ -3,10 +3,11 @@
 //! It encodes our own envelopes alone. It silently misreads Kubernetes types, so those stay JSON inside them.
 
 use bincode::config::{self, Config};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_BLOCK_BYTES;
-use crate::Entry;
+use crate::{Entry, Position, Record};
 
 /// Without a limit, a corrupt length would abort the process.
 fn config() -> impl Config {
@@ -24,8 +25,8 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> 
     Some(value)
 }
 
-/// An entry behind its length. That leaves room for optional fields at its end, which a reader passes over unless it
-/// knows them.
+/// An entry behind its length. That leaves room for new records, and for optional fields at an entry's end, which a
+/// reader passes over unless it knows them.
 pub(super) fn encode_entry(entry: &Entry, into: &mut Vec<u8>) {
     let start = into.len();
     into.extend([0; 4]);
@@ -40,5 +41,35 @@ pub(super) fn decode_entry(bytes: &mut &[u8], format: u32) -> Option<Entry> {
         return decode(bytes);
     }
     let length = u32::from_le_bytes(*bytes.split_off(..4)?.first_chunk()?);
-    decode(&mut bytes.split_off(..length as usize)?)
+    let entry = bytes.split_off(..length as usize)?;
+    decode(&mut &*entry).or_else(|| unknown(entry))
+}
+
+/// An entry whose record this version does not know. Its block has passed its checksum, so that is no damage.
+fn unknown(mut entry: &[u8]) -> Option<Entry> {
+    let (position, microseconds): (Position, i64) = decode(&mut entry)?;
+    Some(Entry::new(position, Timestamp::from_microsecond(microseconds).ok()?, Record::Unknown))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_record_or_field_costs_a_reader_nothing_else() {
+        let time = Timestamp::from_second(1_800_000_000).unwrap();
+        let mut bytes = Vec::new();
+        let mut add = |entry: Vec<u8>| bytes.extend([&(entry.len() as u32).to_le_bytes()[..], &entry].concat());
+        let mut new_record = Vec::new();
+        encode(&(7_u64, time.as_microsecond(), 200_u32, "its content"), &mut new_record);
+        add(new_record);
+        let mut new_field = Vec::new();
+        encode(&(Entry::new(8, time, Record::Stopped), "a new field"), &mut new_field);
+        add(new_field);
+
+        let mut rest = &bytes[..];
+        let [first, second] = [(); 2].map(|()| decode_entry(&mut rest, 2).unwrap());
+        assert!(matches!((first.position, first.record), (7, Record::Unknown)) && first.time == time);
+        assert!(matches!((second.position, second.record), (8, Record::Stopped)) && rest.is_empty());
+    }
 }

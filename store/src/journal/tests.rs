@@ -80,7 +80,7 @@ fn furnish(recorder: &mut Recorder) {
     let last = Arc::new(object(&pods(), &large(1), Some(&dictionary)).unwrap());
     recorder.add(Record::Trained { cache: 1, dictionary });
     recorder.add(Record::Changed { cache: 1, object: last.clone(), via: Via::Sync });
-    recorder.add(Record::Owed {
+    recorder.add(Record::DeletionPending {
         controller: "c".into(),
         deletion: Deletion { last, certain: true, seen_on_standby: None },
     });

@@ -1,4 +1,4 @@
-//! What the journal holds. Variants and fields are stored by their order: add at the end, and raise the format.
+//! What the journal holds. Variants and fields are stored by their order: add at the end.
 
 use std::sync::Arc;
 
@@ -118,7 +118,7 @@ pub enum Record {
         schedule: Schedule,
     },
     /// A controller has to hear of a deletion.
-    Owed {
+    DeletionPending {
         /// The controller.
         controller: Name,
         /// The deletion.
@@ -159,7 +159,7 @@ pub enum Record {
     Standby(String),
     /// A controller was removed and has not come back, so its pending work is dropped.
     Retired(Name),
-    /// A controller's predicate dropped a deletion that it was owed.
+    /// A controller's predicate dropped a deletion that was pending for it.
     Dismissed {
         /// The controller.
         controller: Name,
@@ -187,6 +187,8 @@ pub enum Record {
         /// Nothing while another apply is on its way.
         applied: Option<Arc<Applied>>,
     },
+    /// What a reader makes of a record that a later version added. No engine records it.
+    Unknown,
 }
 
 impl Record {
@@ -201,7 +203,7 @@ impl Record {
             | Self::Dismissed { key, .. }
             | Self::Triggered { key, .. } => Some(key),
             Self::Applied { id, .. } => Some(&id.key),
-            Self::Owed { deletion, .. } => Some(deletion.last.key()),
+            Self::DeletionPending { deletion, .. } => Some(deletion.last.key()),
             Self::RunStarted(start) => Some(&start.key),
             Self::Step { step, .. } => step.request().map(|request| &request.key),
             _ => None,
@@ -214,7 +216,7 @@ impl Record {
             Self::Changed { object, .. }
             | Self::Removed { object, .. }
             | Self::Overlaid { overlay: Overlay::Present(object), .. } => [Some(object), None],
-            Self::Owed { deletion, .. } => [Some(&deletion.last), None],
+            Self::DeletionPending { deletion, .. } => [Some(&deletion.last), None],
             Self::RunStarted(start) => start.delivery.as_ref().map(Delivery::objects).unwrap_or_default(),
             _ => [None, None],
         };
@@ -228,7 +230,7 @@ impl Record {
             Self::Changed { object, .. }
             | Self::Removed { object, .. }
             | Self::Overlaid { overlay: Overlay::Present(object), .. }
-            | Self::Owed { deletion: Deletion { last: object, .. }, .. } => detach(object),
+            | Self::DeletionPending { deletion: Deletion { last: object, .. }, .. } => detach(object),
             Self::RunStarted(start) => match &mut start.delivery {
                 Some(Delivery::Created(object) | Delivery::Deleted(Deletion { last: object, .. })) => detach(object),
                 Some(Delivery::Updated { old, new }) => [old, new].into_iter().for_each(detach),

@@ -101,6 +101,8 @@ async fn a_state_directory_and_an_export_of_format_1_open_whole() {
     engine.shutdown().await;
     assert!(copy.entries().len() > stored);
     operator(&["journal", "verify", copy.path()]).exits(0);
+    let summary = Replay::open(copy.path()).unwrap().key(key()).run(archivist).unwrap();
+    assert!(summary.runs >= 4 && summary.identical == summary.runs, "{summary:#?}");
 }
 
 #[tokio::test]

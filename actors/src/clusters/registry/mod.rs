@@ -9,7 +9,7 @@ use decklog_store::{LOCAL, Name, Object, State};
 
 use crate::{Connect, Source};
 
-/// Makes the way to a cluster from the configuration in its Secret.
+/// Makes the connection to a cluster from the configuration in its Secret.
 pub type Connector = dyn Fn(kube::Config) -> Connect + Send + Sync;
 
 /// Where kubeconfigs are found. Each Secret's name is its cluster's.
@@ -32,7 +32,7 @@ impl Registry {
         Some(cache.list(None).map(|secret| (secret.key().name().into(), self.kubeconfig_in(secret))).collect())
     }
 
-    /// The way to a cluster, or what is wrong with its kubeconfig, in words that quote none of it.
+    /// How to connect to a cluster, or what is wrong with its kubeconfig, in words that quote none of it.
     pub(crate) async fn connect(&self, kubeconfig: Option<&[u8]>) -> Result<Connect, String> {
         let text = kubeconfig.ok_or_else(|| format!("has nothing under the key {:?}", self.key))?;
         let config = kubeconfig::load(text).await.map_err(|problem| format!("has a kubeconfig that {problem}"))?;

@@ -202,7 +202,7 @@ impl Queue {
             let is_queued = |uid: &str| {
                 slot.deliveries.iter().any(|it| matches!(it, Delivery::Deleted(queued) if queued.last.uid() == uid))
             };
-            let missing: Vec<_> = deletions.iter().filter(|owed| !is_queued(owed.last.uid())).cloned().collect();
+            let missing: Vec<_> = deletions.iter().filter(|pending| !is_queued(pending.last.uid())).cloned().collect();
             slot.deliveries.extend(missing.into_iter().map(Delivery::Deleted));
             if schedule.failures > 0 || !deletions.is_empty() || (*is_triggered && slot.triggers.is_empty()) {
                 slot.add(Trigger::Pending);

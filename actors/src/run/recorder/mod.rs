@@ -11,7 +11,7 @@ use decklog_store::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Environment, Runner, Write};
+use super::{Environment, Job, Runner, Write};
 use crate::{
     JournalStatus, Source,
     clusters::NOT_LEADER,
@@ -26,6 +26,8 @@ const UNCONFIRMED: &str = "it has not said whether an earlier write happened";
 pub struct Recorder {
     environment: Arc<Environment>,
     run: Option<RunId>,
+    /// The one that the run is for.
+    key: Option<Key>,
     /// Those of the run's controller.
     sources: Arc<[Source]>,
     /// The one in which the run began. The host may act in any.
@@ -52,6 +54,7 @@ impl Recorder {
         Self {
             environment,
             run: None,
+            key: None,
             sources: Arc::default(),
             term: None,
             unconfirmed_clusters: Vec::new(),
@@ -59,13 +62,14 @@ impl Recorder {
         }
     }
 
-    pub(super) fn of_run(runner: &Runner, run: RunId, term: Term, unconfirmed: &[Request]) -> Self {
+    pub(super) fn of_run(runner: &Runner, run: RunId, term: Term, job: &Job) -> Self {
         Self {
             environment: runner.environment.clone(),
             sources: runner.spec.sources.clone(),
             run: Some(run),
+            key: Some(job.key.clone()),
             term: Some(term),
-            unconfirmed_clusters: unconfirmed.iter().map(|read| read.key.cluster().into()).collect(),
+            unconfirmed_clusters: job.unconfirmed_writes.iter().map(|read| read.key.cluster().into()).collect(),
             notes: Mutex::new(Some(Notes::default())),
         }
     }

@@ -19,7 +19,7 @@ struct Cached {
     object: Arc<Object>,
     /// Whether the cache keeps every field.
     is_whole: bool,
-    /// Whether the cache's changes trigger the run's controller, so that drift which it has yet to show is repaired.
+    /// Whether its every change triggers the run's key, so that drift which the cache has yet to show is repaired.
     triggers_runs: bool,
 }
 
@@ -119,16 +119,19 @@ impl Recorder {
 
     /// The newest that the caches which are being kept current have of a write's target.
     fn cached(&self, request: &Request) -> Option<Cached> {
+        let key = self.key.as_ref()?;
         let mut supervisors = self.environment.clusters.supervisors_of(request);
         supervisors.retain(|it| it.scope.kind == request.kind && it.health.lock().availability == Availability::Ready);
         let journal = self.environment.journal.lock();
         let found = supervisors.iter().flat_map(|supervisor| {
             let cache = journal.state().cache(supervisor.cache)?;
+            let object = cache.get(&request.key).filter(|object| !object.has_placeholders())?;
+            let mut routes = self.sources.iter().filter(|source| source.is_of(cache)).flat_map(|source| &source.route);
             Some(Cached {
                 cache: cache.id(),
-                object: cache.get(&request.key).filter(|object| !object.has_placeholders())?.clone(),
+                object: object.clone(),
                 is_whole: cache.scope().form.has_every_field(),
-                triggers_runs: self.sources.iter().any(|source| source.route.is_some() && source.is_of(cache)),
+                triggers_runs: routes.any(|route| route.always_triggers(object, key)),
             })
         });
         found.max_by(|a, b| a.rank().cmp(&b.rank()))
@@ -187,7 +190,7 @@ impl Recorder {
         let exchange = self.environment.gateway.exchange(request.clone(), self.leading_term()).await;
         self.note(|notes| {
             if request.is_write()
-                && !exchange.is_in_doubt
+                && !exchange.may_have_happened
                 && let Some(index) = notes.unconfirmed_writes.iter().rposition(|read| *read == check)
             {
                 notes.unconfirmed_writes.remove(index);

@@ -44,6 +44,7 @@ impl<'a> Description<'a> {
             Record::Standby(reason) => ("standby", reason.clone()),
             Record::Gap(reason) => ("gap", reason.clone()),
             Record::Checkpoint => ("checkpoint", String::new()),
+            Record::Unknown => ("unknown", "a record that only a later version of Decklog can read".into()),
             Record::Omitted | Record::Trimmed(_) => ("omitted", "records that the export left out".into()),
             Record::Joined(cluster) => ("joined", format!("cluster {cluster}")),
             Record::Left(cluster) => ("left", format!("cluster {cluster}")),
@@ -74,7 +75,7 @@ impl<'a> Description<'a> {
                 let due = due.map_or("nothing".into(), |due| format!("{due:.3}"));
                 ("scheduled", format!("{controller} {key} for {due}, failures: {}", schedule.failures))
             }
-            Record::Owed { controller, deletion } => {
+            Record::DeletionPending { controller, deletion } => {
                 ("owed", format!("{controller} the deletion of {}", deletion.last.key()))
             }
             Record::Settled { controller, key, .. } => ("settled", format!("{controller} the deletion of {key}")),
@@ -117,7 +118,7 @@ impl<'a> Description<'a> {
                 merge(target(cache, key), json!({"object": object.stored_value()}))
             }
             Record::Overlaid { cache, key, .. } => target(cache, key),
-            Record::Owed { controller, deletion } => {
+            Record::DeletionPending { controller, deletion } => {
                 json!({"controller": controller, "object": deletion.last.stored_value()})
             }
             Record::RunStarted(start) => merge(json!({"run": self.entry.position}), run_json(start)),

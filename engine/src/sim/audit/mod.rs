@@ -107,7 +107,7 @@ impl Audit {
             Record::Scheduled { controller, key, schedule } => {
                 self.reschedule((controller.clone(), key.clone()), *schedule, *time)?;
             }
-            Record::Owed { controller, deletion } => {
+            Record::DeletionPending { controller, deletion } => {
                 self.owed.insert(((controller.clone(), deletion.last.key().clone()), deletion.last.uid().into()));
             }
             Record::RunStarted(start) => {
