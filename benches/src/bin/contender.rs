@@ -4,7 +4,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> anyhow::Result<()> {
-    // As in the `decklog` command.
-    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 1024);
     decklog_benches::contend()
 }
