@@ -11,13 +11,10 @@ use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound};
 
 use super::Object;
 
-/// For what has no dictionary, which is mostly the journal's blocks.
-const FASTEST_LEVEL: i32 = 1;
-/// For an object with a dictionary. It is compressed once, and then stays in memory.
-const DICTIONARY_LEVEL: i32 = 3;
-const DICTIONARY_BYTES: usize = 32 << 10;
-/// A dictionary is trained on this much of the first objects, which takes about 20 ms.
-const TRAINING_BYTES: usize = 256 << 10;
+const LEVEL: i32 = 1;
+const DICTIONARY_BYTES: usize = 64 << 10;
+/// A dictionary is every so many of the first objects. A smaller cache would not earn back its size.
+const STRIDE: usize = 4;
 const BYTES_PER_SAMPLE: usize = 8 << 10;
 
 thread_local! {
@@ -26,7 +23,7 @@ thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-/// What a cache's objects have in common, for zstd to refer to.
+/// Samples of JSON for zstd to refer to.
 #[derive(Serialize, Deserialize)]
 pub struct Dictionary {
     id: u32,
@@ -57,9 +54,9 @@ pub(crate) fn compress(plain: &[u8], dictionary: Option<&Dictionary>) -> Vec<u8>
             Some(Dictionary { bytes, for_writing, .. }) => context.compress_using_cdict(
                 &mut packed,
                 plain,
-                for_writing.get_or_init(|| CDict::create(bytes, DICTIONARY_LEVEL)),
+                for_writing.get_or_init(|| CDict::create(bytes, LEVEL)),
             ),
-            None => context.compress(&mut packed, plain, FASTEST_LEVEL),
+            None => context.compress(&mut packed, plain, LEVEL),
         })
         .expect("the buffer holds the worst case");
     packed
@@ -78,6 +75,8 @@ pub(crate) fn decompress(packed: &[u8], size: usize, dictionary: Option<&Diction
 }
 
 /// Collects a cache's first objects until there is enough for a dictionary.
+///
+/// zstd's own trainer would make objects a tenth smaller, and take 10 MB and a tenth of a second for each cache.
 #[derive(Default)]
 pub struct Trainer {
     objects: Vec<Arc<Object>>,
@@ -92,14 +91,11 @@ impl Trainer {
         object.has_own_base().then_some(())?;
         self.bytes += object.size().min(BYTES_PER_SAMPLE);
         self.objects.push(object.clone());
-        if self.bytes < TRAINING_BYTES {
+        if self.bytes < STRIDE * DICTIONARY_BYTES {
             return None;
         }
-        let mut samples = Vec::from_iter(std::mem::take(self).objects.iter().map(|object| object.stored_json()));
-        for json in &mut samples {
-            json.truncate(BYTES_PER_SAMPLE);
-        }
-        let bytes = zstd::dict::from_samples(&samples, DICTIONARY_BYTES).ok()?;
+        let samples = std::mem::take(self).objects.into_iter().step_by(STRIDE).map(|object| object.stored_json());
+        let bytes: Vec<_> = samples.flat_map(|json| json.into_iter().take(BYTES_PER_SAMPLE)).collect();
         Some(Dictionary {
             id: crc32fast::hash(&bytes),
             bytes,
