@@ -45,6 +45,11 @@ pub(crate) enum Notice {
         due: Option<Timestamp>,
         position: Position,
     },
+    /// A response has shown another object under one of the controller's own keys, ahead of the watch.
+    Replaced {
+        key: Key,
+        position: Position,
+    },
     /// Notices were left out from here on. The controller finds them in the caches and the pending work.
     Overflowed,
 }
@@ -103,7 +108,7 @@ impl Notice {
     pub(crate) fn weight(&self) -> usize {
         match self {
             Self::Changes(batch) => batch.weight,
-            Self::Enqueued { .. } => 1,
+            Self::Enqueued { .. } | Self::Replaced { .. } => 1,
             Self::Overflowed => 0,
         }
     }

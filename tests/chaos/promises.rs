@@ -229,6 +229,13 @@ fn a_timer_outlives_the_late_removal_of_its_objects_predecessor() {
 }
 
 #[test]
+fn a_timer_of_a_predecessor_does_not_take_the_place_of_its_successors() {
+    let stale = Injection { fault: Fault::StaleServer, step: "event on watch configmaps".into(), occurrence: 7 };
+    let trial = scenario(Sabotage::None).trial(4287, &[stale]);
+    assert_eq!((trial.problem.map(|problem| problem.detail), trial.faults.len()), (None, 1));
+}
+
+#[test]
 fn a_seed_gives_the_same_journal_with_several_clusters_and_controllers() {
     for seed in 0..share(3, 100) {
         let [first, second] = [(); 2].map(|()| scenario(Sabotage::None).seed(seed).digest());

@@ -181,6 +181,9 @@ impl Handler<Notice> for ControllerActor {
         match notice {
             Notice::Changes(batch) => self.take_in(batch),
             Notice::Enqueued { key, due, position } => self.enqueue(&key, due, position),
+            Notice::Replaced { key, position } => {
+                self.forget(&key, position, &self.environment.journal.view(), self.now());
+            }
             Notice::Overflowed => self.catch_up(),
         }
     }

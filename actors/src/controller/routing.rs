@@ -150,7 +150,7 @@ impl ControllerActor {
     }
 
     /// Drops the backoff and timers of one of its own objects that is gone, and its turn unless it has a successor.
-    fn forget(&mut self, key: &Key, position: Position, state: &State, now: Timestamp) {
+    pub(super) fn forget(&mut self, key: &Key, position: Position, state: &State, now: Timestamp) {
         let spec = &self.runner.spec;
         let Some(cluster) = self.work.get_mut(key.cluster()) else { return };
         let enqueued_at = self.environment.journal.lock().state().schedule(&spec.name, key).enqueued_at;

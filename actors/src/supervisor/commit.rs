@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use decklog_store::{Cache, Deletion, Key, Object, Position, Record, Schedule, Via};
+use decklog_store::{Cache, Deletion, Key, Object, Position, Record, Schedule, Via, cache::Overlay};
 
 use super::{KindSupervisor, Shared, Subscriber, listing::Listing};
 use crate::{
@@ -21,6 +21,8 @@ pub(super) struct Commit<'a> {
     seen_on_standby: Option<Position>,
     /// Each subscriber, with what it is to be told unless its inbox is full.
     batches: Vec<(&'a Subscriber, Option<Vec<Committed>>)>,
+    /// The keys whose overlay has shown a successor.
+    replaced: Vec<(Key, Position)>,
 }
 
 impl<'a> Commit<'a> {
@@ -33,7 +35,7 @@ impl<'a> Commit<'a> {
         let is_spare = is_standby && state.cache(shared.cache).is_some_and(Cache::is_confirmed);
         let seen_on_standby = is_spare.then(|| state.position());
         let batches = supervisor.subscribers.iter().map(|it| (it, it.inbox.has_room(state).then(Vec::new))).collect();
-        Self { shared, journal, origin, proves_deletions, seen_on_standby, batches }
+        Self { shared, journal, origin, proves_deletions, seen_on_standby, batches, replaced: Vec::new() }
     }
 
     /// Makes room for this many changes. Growing step by step, a large list would leave megabytes with the allocator.
@@ -63,7 +65,7 @@ impl<'a> Commit<'a> {
     /// A deletion is journaled as pending before the cache forgets the object, since the process may die at any time.
     pub(super) fn remove(&mut self, change: &Change, is_deletion: bool) {
         let last = change.latest();
-        // If a response has already shown a successor, the timers under its key may be the successor's.
+        // If a response has already shown a successor, the timers under its key are the successor's.
         let visible = self.journal.state().cache(self.shared.cache).and_then(|cache| cache.get(last.key()));
         let is_last = visible.is_none_or(|visible| visible.uid() == last.uid());
         let certain = !self.shared.config.scope.is_selective();
@@ -75,16 +77,40 @@ impl<'a> Commit<'a> {
             self.journal.append(Record::DeletionPending { controller, deletion: deletion.clone() });
         }
         let position = self.record(change);
+        if is_last {
+            self.clear_schedules(last.key());
+        }
         for (subscriber, batch) in &mut self.batches {
-            let (controller, key) = (&subscriber.inbox.spec.name, last.key());
             let ends_key = is_last && subscriber.is_own();
-            if ends_key && self.journal.state().schedule(controller, key) != Schedule::default() {
-                let (controller, key) = (controller.clone(), key.clone());
-                self.journal.append(Record::Scheduled { controller, key, schedule: Schedule::default() });
-            }
             if let Some(batch) = batch.as_mut().filter(|_| ends_key || subscriber.may_trigger(change)) {
                 let deletion = is_pending_deletion(subscriber).then(|| deletion.clone());
                 batch.push(Committed { change: change.clone(), position, json: None, ends_key, deletion });
+            }
+        }
+    }
+
+    /// Shows readers what the watch has yet to deliver. A successor starts without its predecessor's timers, of which an
+    /// earlier one would take the place of its own.
+    pub(super) fn overlay(&mut self, key: Key, overlay: Overlay) {
+        let cache = self.shared.cache;
+        let slot = self.journal.state().cache(cache).and_then(|cache| cache.slot(&key));
+        let known = slot.and_then(|slot| slot.last_written().or(slot.watched()));
+        let is_successor =
+            matches!((known, &overlay), (Some(known), Overlay::Present(new)) if known.uid() != new.uid());
+        let position = self.journal.append(Record::Overlaid { cache, key: key.clone(), overlay });
+        if is_successor {
+            self.clear_schedules(&key);
+            self.replaced.push((key, position));
+        }
+    }
+
+    /// Drops the timers and failure counts of the controllers that run for a key.
+    fn clear_schedules(&mut self, key: &Key) {
+        for (subscriber, _) in self.batches.iter().filter(|(subscriber, _)| subscriber.is_own()) {
+            let controller = &subscriber.inbox.spec.name;
+            if self.journal.state().schedule(controller, key) != Schedule::default() {
+                let (controller, key) = (controller.clone(), key.clone());
+                self.journal.append(Record::Scheduled { controller, key, schedule: Schedule::default() });
             }
         }
     }
@@ -101,20 +127,32 @@ impl<'a> Commit<'a> {
 
     /// Confirms the cache, once a list's differences are in it.
     pub(super) fn confirm(&mut self, listing: Listing) {
-        listing.conclude(self.shared.cache, &mut self.journal);
+        let cache = self.shared.cache;
+        let (synced, ahead) = listing.conclude(cache);
+        self.journal.append(synced);
+        for (key, overlay) in ahead {
+            if self.journal.state().cache(cache).is_some_and(|cache| cache.needs(&key, &overlay)) {
+                self.overlay(key, overlay);
+            }
+        }
     }
 
     /// Every subscriber hears of a list, which it may be waiting for. None is woken for events that do not concern it.
     pub(super) fn finish(self) {
         let mut notices = Vec::new();
-        for (Subscriber { inbox, source }, changes) in self.batches {
-            if let Some(changes) = changes.filter(|changes| self.origin != Origin::Watch || !changes.is_empty()) {
+        for (subscriber @ Subscriber { inbox, source }, changes) in self.batches {
+            let Some(changes) = changes else { continue };
+            if self.origin != Origin::Watch || !changes.is_empty() {
                 let cluster = self.shared.config.connection.cluster.clone();
                 let listed = (self.origin != Origin::Watch).then(|| Box::new(self.journal.state().clone()));
-                let notice = Notice::Changes(Batch::new(*source, cluster, self.origin, changes, listed));
-                inbox.announce(notice.weight());
-                notices.push((inbox, notice));
+                notices.push((inbox, Notice::Changes(Batch::new(*source, cluster, self.origin, changes, listed))));
             }
+            for (key, position) in self.replaced.iter().filter(|_| subscriber.is_own()) {
+                notices.push((inbox, Notice::Replaced { key: key.clone(), position: *position }));
+            }
+        }
+        for (inbox, notice) in &notices {
+            inbox.announce(notice.weight());
         }
         drop(self.journal);
         for (inbox, notice) in notices {

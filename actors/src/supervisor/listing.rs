@@ -8,7 +8,7 @@ use decklog_store::{
 };
 
 use super::Shared;
-use crate::{Change, journal::Locked};
+use crate::Change;
 
 /// What a consistent list found.
 #[derive(Default)]
@@ -112,17 +112,14 @@ impl Listing {
         self.objects.retain(|_, listed| matches!(listed, Listed::Ahead(_)));
     }
 
-    /// Confirms the cache, once the differences are in it.
-    pub(super) fn conclude(self, cache: CacheId, journal: &mut Locked<'_>) {
+    /// The record that confirms the cache, and what was fetched in a later state than the list's.
+    pub(super) fn conclude(self, cache: CacheId) -> (Record, Vec<(Key, Overlay)>) {
         let Self { began, version, binding, objects } = self;
-        journal.append(Record::Synced { cache, began, version, binding });
-        for (key, listed) in objects {
-            if let Listed::Ahead(ahead) = listed
-                && journal.state().cache(cache).is_some_and(|cache| cache.needs(&key, &ahead.1))
-            {
-                journal.append(Record::Overlaid { cache, key, overlay: ahead.1 });
-            }
-        }
+        let ahead = objects.into_iter().filter_map(|(key, listed)| match listed {
+            Listed::Ahead(ahead) => Some((key, ahead.1)),
+            _ => None,
+        });
+        (Record::Synced { cache, began, version, binding }, ahead.collect())
     }
 }
 

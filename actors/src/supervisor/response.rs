@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use decklog_store::{
-    Cache, Form, Key, Object, Record, Request, Response, Verb, Version,
+    Cache, Form, Key, Object, Request, Response, Verb, Version,
     cache::{Overlay, Slot, Tombstone},
     object::Parsed,
 };
 
-use super::{KindSupervisor, intake::packing, is_being_dropped};
+use super::{KindSupervisor, commit::Commit, intake::packing, is_being_dropped};
+use crate::inbox::Origin;
 
 /// A response about an object that the cache could hold. Once this is answered, the cache shows what it showed.
 pub(crate) struct Responded {
@@ -33,8 +34,9 @@ impl Handler<Responded> for KindSupervisor {
         let Some(news) = News::of(&request, &response) else { return };
         let overlay = news.overlay(&request, &self.shared.view(), before.as_ref());
         if let Some(overlay) = overlay {
-            let (cache, key) = (self.shared.cache, request.key.clone());
-            self.shared.config.journal.append(Record::Overlaid { cache, key, overlay });
+            let mut commit = Commit::begin(self, Origin::Watch, true);
+            commit.overlay(request.key.clone(), overlay);
+            commit.finish();
         }
     }
 }

@@ -38,12 +38,14 @@ pub(super) struct Audit {
     /// The writes that await their answers.
     sent: BTreeMap<Position, Request>,
     written: BTreeMap<(Key, Kind), Written>,
+    /// The UID that each cache last showed under each key.
+    uids: BTreeMap<(CacheId, Key), String>,
     schedules: BTreeMap<Slot, Schedule>,
     /// Keys whose latest run is one that a start added.
     restarted: BTreeSet<Slot>,
     /// Schedules that were cleared, which is right if the record of the object's removal follows.
     cleared: BTreeMap<Key, Problem>,
-    owed: BTreeSet<(Slot, String)>,
+    pending_deletions: BTreeSet<(Slot, String)>,
     streaks: BTreeMap<Slot, (Timestamp, u32)>,
 }
 
@@ -80,20 +82,20 @@ impl Audit {
             Record::Elected(_) => self.elected_at = *position,
             // A standby keeps only the latest deletions.
             Record::Settled { controller, key, uid } if self.elected_at == Position::MAX => {
-                self.owed.remove(&((controller.clone(), key.clone()), uid.clone()));
+                self.pending_deletions.remove(&((controller.clone(), key.clone()), uid.clone()));
             }
             Record::Dismissed { controller, key, uid } => {
-                self.owed.remove(&((controller.clone(), key.clone()), uid.clone()));
+                self.pending_deletions.remove(&((controller.clone(), key.clone()), uid.clone()));
             }
             Record::Gap(reason) => return Err(Problem::new(WHOLE, reason)),
             Record::Synced { cache, .. } => drop(self.synced.insert(*cache)),
             Record::Retired(retired) => {
                 self.schedules.retain(|(controller, _), _| controller != retired);
-                self.owed.retain(|((controller, _), _)| controller != retired);
+                self.pending_deletions.retain(|((controller, _), _)| controller != retired);
             }
             Record::Left(cluster) => {
                 self.schedules.retain(|(_, key), _| key.cluster() != &**cluster);
-                self.owed.retain(|((_, key), _)| key.cluster() != &**cluster);
+                self.pending_deletions.retain(|((_, key), _)| key.cluster() != &**cluster);
                 self.written.retain(|(key, _), _| key.cluster() != &**cluster);
             }
             Record::Removed { object, .. } => {
@@ -104,11 +106,22 @@ impl Audit {
             Record::Overlaid { key: gone, overlay: Overlay::Absent(tombstone), .. } if tombstone.uid.is_some() => {
                 self.schedules.retain(|(_, key), _| key != gone);
             }
+            Record::Changed { cache, object, .. } => {
+                self.uids.insert((*cache, object.key().clone()), object.uid().into());
+            }
+            // A response may likewise show an object's successor before the watch reports its deletion.
+            Record::Overlaid { cache, key: shown, overlay: Overlay::Present(object) } => {
+                let before = self.uids.insert((*cache, shown.clone()), object.uid().into());
+                if before.is_some_and(|before| before != object.uid()) {
+                    self.schedules.retain(|(_, key), _| key != shown);
+                }
+            }
             Record::Scheduled { controller, key, schedule } => {
                 self.reschedule((controller.clone(), key.clone()), *schedule, *time)?;
             }
             Record::DeletionPending { controller, deletion } => {
-                self.owed.insert(((controller.clone(), deletion.last.key().clone()), deletion.last.uid().into()));
+                self.pending_deletions
+                    .insert(((controller.clone(), deletion.last.key().clone()), deletion.last.uid().into()));
             }
             Record::RunStarted(start) => {
                 self.check_cleared()?;
@@ -137,7 +150,7 @@ impl Audit {
         require(is_synced, CONFIRMED, || format!("{controller} runs {key} before any list of {kind}"))?;
 
         if let Some(Delivery::Deleted(deletion)) = delivery {
-            self.owed.remove(&(slot.clone(), deletion.last.uid().into()));
+            self.pending_deletions.remove(&(slot.clone(), deletion.last.uid().into()));
         }
         match triggers.contains(&Trigger::Start) {
             true => self.restarted.insert(slot.clone()),
@@ -233,8 +246,9 @@ impl Audit {
         let is_past = |due: Timestamp| end.duration_since(due) > SignedDuration::from_mins(1);
         let overdue =
             self.schedules.iter().filter(|(_, it)| it.requeue_at.into_iter().chain(it.enqueued_at).any(is_past));
-        let mut undone =
-            overdue.map(|(slot, _)| (slot, "timer")).chain(self.owed.iter().map(|(slot, _)| (slot, "deletion")));
+        let mut undone = overdue
+            .map(|(slot, _)| (slot, "timer"))
+            .chain(self.pending_deletions.iter().map(|(slot, _)| (slot, "deletion")));
         undone.find(|(slot, _)| is_free(slot)).map_or(Ok(()), |((controller, key), what)| {
             Err(Problem::new(PENDING, format!("{controller} never ran for the {what} of {key}")))
         })
