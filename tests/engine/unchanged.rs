@@ -285,3 +285,52 @@ async fn a_replacement_of_an_outdated_state_is_a_conflict_even_if_the_cache_has_
     scene.widget("w", 1).await;
     assert_eq!(seen.at_least(1).await, [true]);
 }
+
+#[tokio::test]
+async fn a_write_that_only_the_server_can_judge_is_sent_once_and_again_after_drift() {
+    let Some(scene) = Scene::new().await else { return };
+    let build = |seen: &Seen<usize>| {
+        let write = with(seen, |widget: Arc<Widget>, cx, seen| async move {
+            let containers = json!([{"name": "web", "image": "web:1"}]);
+            let image = json!({"spec": {"template": {"spec": {"containers": containers}}}});
+            cx.patch::<Deployment>("web", Patch::Strategic(image)).await?;
+            cx.patch::<Deployment>("web", Patch::Merge(json!({"spec": {"paused": false}}))).await?;
+            cx.patch::<Secret>("login", Patch::Merge(json!({"stringData": {"password": "hush"}}))).await?;
+            cx.replace(&config_map("a", "1")).await?;
+            seen.push(widget.spec.size);
+            Ok(Action::done())
+        });
+        let reader = Controller::new("writer").reads::<Deployment>().reads::<Secret>().reads::<ConfigMap>();
+        app(reader.writes::<Deployment>().writes::<Secret>().writes::<ConfigMap>().reconcile(write))
+    };
+    let deployment = |image: &str| {
+        let labels = json!({"app": "web"});
+        let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": image}]}});
+        json!({"spec": {"selector": {"matchLabels": labels}, "template": pod}})
+    };
+    let password = |text: &str| json!({"stringData": {"password": text}});
+    scene.apply::<Deployment>("web", deployment("web:1")).await;
+    scene.apply::<Secret>("login", password("hush")).await;
+    // A replacement by another manager than the one that applied it would change its `managedFields`.
+    scene.api::<ConfigMap>().create(&Default::default(), &config_map("a", "1")).await.unwrap();
+
+    let seen = Seen::new();
+    let engine = scene.start(build(&seen)).await;
+    for size in [1, 2] {
+        scene.widget("w", size).await;
+        seen.has(size).await;
+    }
+    let engine = restart(&scene, engine, build(&seen), &seen).await;
+    assert_eq!(writes(&scene), 4);
+
+    scene.apply::<Deployment>("web", deployment("spoilt")).await;
+    scene.apply::<Secret>("login", password("spoilt")).await;
+    scene.put_labelled("a", "1", json!({"added": "1"})).await;
+    scene.widget("w", 3).await;
+    seen.has(3).await;
+    engine.shutdown().await;
+    let web = json!(scene.list::<Deployment>().await[0]);
+    assert_eq!(web["spec"]["template"]["spec"]["containers"][0]["image"], "web:1");
+    assert_eq!(scene.list::<Secret>().await[0].data.as_ref().unwrap()["password"].0, b"hush");
+    assert!(scene.list::<ConfigMap>().await[0].labels().is_empty());
+}

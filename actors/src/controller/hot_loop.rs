@@ -1,6 +1,6 @@
 //! Slows a key whose runs keep causing each other: by changing something every time, or by fighting another writer.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use decklog_store::{
     Key, Request, Trigger, Verb,
@@ -64,8 +64,9 @@ impl HotLoopLimiter {
         let rounds = if goes_on { round } else { 0 };
 
         let brake = (rounds >= FREE_ROUNDS).then(|| {
-            let fields: Vec<_> =
-                changes.iter().take(5).map(|(key, change)| format!("{} of {key}", change.field)).collect();
+            let fields: BTreeSet<_> =
+                changes.iter().map(|(key, change)| format!("{} of {key}", change.field)).collect();
+            let fields = Vec::from_iter(fields.into_iter().take(5));
             let warning = match is_echo {
                 true => format!("every run changes {}, which triggers the next; slowing down", fields.join(", ")),
                 false => format!("another writer keeps reverting {}; slowing down", fields.join(", ")),

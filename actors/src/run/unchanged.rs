@@ -1,7 +1,8 @@
 //! Decides whether a write would leave an object as it is. Where that is uncertain, the write is sent.
 //!
-//! What a patch or a replacement does follows from the object. What an apply does depends on the server's defaults, its
-//! webhooks and who owns each field, so an apply is judged by what the server made of the same request before.
+//! What a patch or a replacement does mostly follows from the object. What an apply does depends on the server's
+//! defaults, its webhooks and who owns each field, so it is judged by what the server made of the same request before.
+//! So is a patch or a replacement that seemed to change something, and that the server found to change nothing.
 
 use std::{
     borrow::Cow,
@@ -20,8 +21,8 @@ use sha2::{Digest as _, Sha256};
 /// The members of metadata that each manager has its own keys in.
 const SHARED_MAPS: [&[u8]; 2] = [b"labels", b"annotations"];
 
-/// A server-side apply.
-pub(super) struct Apply<'a> {
+/// A write that is judged by what came of the same request before.
+pub(super) struct Repeatable<'a> {
     pub(super) id: ApplyId,
     request: &'a Request,
     /// Nothing if it has a resourceVersion, which asks the server whether the object is still at that.
@@ -32,11 +33,16 @@ pub(super) struct Apply<'a> {
     keys: [Vec<&'a [u8]>; 2],
 }
 
-impl<'a> Apply<'a> {
+impl<'a> Repeatable<'a> {
     pub(super) fn of(request: &'a Request) -> Option<Self> {
-        if request.verb != Verb::Patch(PatchKind::Apply) {
-            return None;
-        }
+        // It is remembered beside the manager's apply, which has the bare name.
+        let suffix = match request.verb {
+            Verb::Patch(PatchKind::Apply) => "",
+            Verb::Patch(PatchKind::Merge) if request.body != "{}" => " (merge patch)",
+            Verb::Patch(PatchKind::Strategic) if request.body != "{}" => " (strategic patch)",
+            Verb::Replace => " (replacement)",
+            _ => return None,
+        };
         let Request { kind, key, subresource, parameters, body, .. } = request;
         let (_, manager) = parameters.iter().find(|(name, _)| name == "fieldManager")?;
         let mut resource = kind.plural().to_owned();
@@ -44,33 +50,38 @@ impl<'a> Apply<'a> {
             resource.extend([".", kind.group()]);
         }
         resource.extend(subresource.iter().flat_map(|name| ["/", name]));
-        let id = ApplyId { key: key.clone(), resource: resource.into(), manager: manager.as_str().into() };
+        let id = ApplyId { key: key.clone(), resource: resource.into(), manager: [manager, suffix].concat().into() };
 
-        let mut apply = Self {
+        let mut write = Self {
             id,
             request,
             digest: None,
             sorted_digest: OnceLock::new(),
-            sets_status: false,
+            sets_status: request.verb == Verb::Replace,
             keys: [Vec::new(), Vec::new()],
         };
         let mut has_version = false;
         for (name, value) in members(body.as_bytes()) {
-            apply.sets_status |= name == b"status";
+            write.sets_status |= name == b"status";
             for (name, value) in members(value).take_while(|_| name == b"metadata") {
                 has_version |= name == b"resourceVersion";
                 if let Some(map) = SHARED_MAPS.iter().position(|map| *map == name) {
-                    apply.keys[map].extend(members(value).map(|(key, _)| key));
+                    write.keys[map].extend(members(value).map(|(key, _)| key));
                 }
             }
         }
         if !has_version && matches!(subresource.as_deref(), None | Some("status")) {
-            apply.digest = Some(digest(Sha256::new_with_prefix(apply.withheld(body.as_bytes()))));
+            write.digest = Some(digest(Sha256::new_with_prefix(write.withheld(body.as_bytes()))));
         }
-        Some(apply)
+        // Most patches of a status have a resourceVersion, and cost nothing more here.
+        (write.is_apply() || write.digest.is_some()).then_some(write)
     }
 
-    /// Takes what came of the manager's last apply to the object, and gives it back if that was the same request.
+    pub(super) fn is_apply(&self) -> bool {
+        self.request.verb == Verb::Patch(PatchKind::Apply)
+    }
+
+    /// Takes what came of the manager's last such write to the object, and gives it back if that was the same request.
     pub(super) fn repeats(&self, known: Option<(Position, Arc<Applied>)>) -> Option<(Position, Arc<Applied>)> {
         let (position, last) = known?;
         (last.request == self.digest? || last.sorted_request == self.sorted_digest()).then_some((position, last))
@@ -262,7 +273,7 @@ mod tests {
     fn only_what_an_apply_could_set_is_its_content() {
         let body = json!({"metadata": {"name": "a", "labels": {"ours": "1"}}, "spec": {"size": 1}});
         let request = request(Verb::Patch(PatchKind::Apply), "things", &body);
-        let content = |patch| Apply::of(&request).unwrap().result(&edited(patch)).unwrap().content;
+        let content = |patch| Repeatable::of(&request).unwrap().result(&edited(patch)).unwrap().content;
         for harmless in [
             json!({"status": {"ready": 1}}),
             json!({"metadata": {"resourceVersion": "2", "generation": 2, "managedFields": []}}),
@@ -285,8 +296,10 @@ mod tests {
     fn an_apply_repeats_another_whatever_the_order_of_its_members() {
         let with =
             |body: &str| Request { body: body.into(), ..request(Verb::Patch(PatchKind::Apply), "things", &json!({})) };
-        let first = Apply::of(&with(r#"{"spec":{"a":1,"b":2}}"#)).unwrap().outcome(&edited(json!({}))).map(Arc::new);
-        let repeats = |body| Apply::of(&with(body)).unwrap().repeats(first.clone().map(|first| (1, first))).is_some();
+        let first =
+            Repeatable::of(&with(r#"{"spec":{"a":1,"b":2}}"#)).unwrap().outcome(&edited(json!({}))).map(Arc::new);
+        let repeats =
+            |body| Repeatable::of(&with(body)).unwrap().repeats(first.clone().map(|first| (1, first))).is_some();
         assert!(repeats(r#"{"spec":{"b":2,"a":1}}"#) && !repeats(r#"{"spec":{"a":2,"b":1}}"#));
     }
 
@@ -301,7 +314,7 @@ mod tests {
         };
         let stored = |text: &str| edited(json!({"data": {"k": BASE64_STANDARD.encode(text)}}));
         let [old, new] = [secret("old"), secret("new")];
-        let [old, new] = [&old, &new].map(|request| Apply::of(request).unwrap());
+        let [old, new] = [&old, &new].map(|request| Repeatable::of(request).unwrap());
         assert_eq!(old.outcome(&stored("old")).unwrap(), new.outcome(&stored("new")).unwrap());
         assert!(old.has_withheld_values(&stored("old")) && !new.has_withheld_values(&stored("old")));
     }
@@ -311,7 +324,7 @@ mod tests {
         let body = json!({"metadata": {"name": "a", "finalizers": ["ours"]}, "data": {"k": "dg=="}});
         let request = request(Verb::Patch(PatchKind::Apply), "secrets", &body);
         let stored = edited(json!({"metadata": {"finalizers": ["theirs", "ours"]}, "data": {"k": "dg=="}}));
-        assert!(Apply::of(&request).unwrap().has_withheld_values(&stored));
+        assert!(Repeatable::of(&request).unwrap().has_withheld_values(&stored));
     }
 
     #[test]

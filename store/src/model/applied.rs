@@ -14,7 +14,7 @@ pub struct ApplyId {
     pub key: Key,
     /// Its resource, such as `deployments.apps` or `deployments.apps/status`.
     pub resource: Name,
-    /// The field manager.
+    /// The field manager. For a write that is not an apply, its verb follows in brackets.
     pub manager: Name,
 }
 

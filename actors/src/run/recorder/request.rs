@@ -10,7 +10,7 @@ use decklog_store::{
 use super::{Recorder, UNCONFIRMED};
 use crate::run::{
     Write,
-    unchanged::{self, Apply},
+    unchanged::{self, Repeatable},
 };
 
 /// A write's target, as one cache has it.
@@ -43,12 +43,12 @@ impl Recorder {
         } else if self.is_unconfirmed(request.key.cluster()) {
             Answer::Lost(Availability::Unreachable(UNCONFIRMED.into()).to_string())
         } else {
-            let apply = Apply::of(request);
-            if let Some(current) = self.skip(position, &call, request, apply.as_ref()).await {
+            let (write, cached) = (Repeatable::of(request), self.cached(request));
+            if let Some(current) = self.skip(position, &call, request, write.as_ref(), cached.as_ref()).await {
                 return Answer::Response(current);
             }
             // Boxed, since it is large and most runs do without it.
-            Box::pin(self.write(request, apply.as_ref())).await
+            Box::pin(self.write(request, write.as_ref(), cached.as_ref())).await
         };
         self.answer(position, &call, &answer);
         answer
@@ -60,18 +60,19 @@ impl Recorder {
         call_at: Position,
         call: &Call,
         request: &Request,
-        apply: Option<&Apply<'_>>,
+        write: Option<&Repeatable<'_>>,
+        cached: Option<&Cached>,
     ) -> Option<Response> {
         // After a write of unknown outcome, no cache can be trusted about its target. The host keeps no such notes.
         if self.notes.lock().as_ref()?.unconfirmed_writes.contains(&read_of(request)) {
             return None;
         }
-        let is_no_op = |json: &[u8]| match apply {
-            Some(apply) => self.is_applied(apply, json),
-            None => unchanged::is_no_op(request, json),
+        let apply = write.filter(|write| write.is_apply());
+        let is_no_op = |json: &[u8]| {
+            (apply.is_none() && unchanged::is_no_op(request, json))
+                || write.is_some_and(|write| self.is_as_it_was_left(write, json))
         };
-        let cached = self.cached(request).filter(|cached| cached.is_whole || apply.is_none());
-        match (&cached, apply) {
+        match (cached.filter(|cached| cached.is_whole || apply.is_none()), apply) {
             (Some(cached), _) => {
                 let json = cached.object.json();
                 if !is_no_op(&json) {
@@ -137,45 +138,52 @@ impl Recorder {
         found.max_by(|a, b| a.rank().cmp(&b.rank()))
     }
 
-    /// Whether an object is still as the same apply last left it.
-    fn is_applied(&self, apply: &Apply<'_>, json: &[u8]) -> bool {
-        let Some((position, last)) = self.last_like(apply) else { return false };
-        let Some(now) = apply.result(json) else { return false };
-        if (&now.uid, now.content) != (&last.result.uid, last.result.content) || !apply.has_withheld_values(json) {
+    /// Whether an object is still as the same write last left it.
+    fn is_as_it_was_left(&self, write: &Repeatable<'_>, json: &[u8]) -> bool {
+        let Some((position, last)) = self.last_like(write) else { return false };
+        let Some(now) = write.result(json) else { return false };
+        if (&now.uid, now.content) != (&last.result.uid, last.result.content) || !write.has_withheld_values(json) {
             return false;
         }
         if now.other_metadata != last.result.other_metadata {
             let mut journal = self.environment.journal.lock();
-            // Another leader may have applied labels meanwhile, which this apply would remove.
-            if position < journal.state().started_at().max(self.term.unwrap_or_default()) {
+            // A patch or a replacement may remove labels that it does not name. An apply removes those that another
+            // leader has applied meanwhile.
+            if !write.is_apply() || position < journal.state().started_at().max(self.term.unwrap_or_default()) {
                 return false;
             }
             let applied = Some(Arc::new(Applied { result: now, ..*last }));
-            journal.append(Record::Applied { id: apply.id.clone(), applied });
+            journal.append(Record::Applied { id: write.id.clone(), applied });
         }
         true
     }
 
-    /// What came of the manager's last apply to the object, if that was the same request.
-    fn last_like(&self, apply: &Apply<'_>) -> Option<(Position, Arc<Applied>)> {
-        let known = self.environment.journal.lock().state().applied(&apply.id).cloned();
-        apply.repeats(known)
+    /// What came of the manager's last such write to the object, if that was the same request.
+    fn last_like(&self, write: &Repeatable<'_>) -> Option<(Position, Arc<Applied>)> {
+        let known = self.environment.journal.lock().state().applied(&write.id).cloned();
+        write.repeats(known)
     }
 
-    async fn write(&self, request: &Request, apply: Option<&Apply<'_>>) -> Answer {
-        let Some(apply) = apply else { return self.exchange(request).await };
+    /// Sends a write, and remembers what came of it if that can spare the next.
+    async fn write(&self, request: &Request, write: Option<&Repeatable<'_>>, cached: Option<&Cached>) -> Answer {
+        let Some(write) = write else { return self.exchange(request).await };
         // The answer may be lost, and then nobody knows what was last applied.
-        if self.environment.journal.lock().state().applied(&apply.id).is_some() {
-            self.environment.journal.append(Record::Applied { id: apply.id.clone(), applied: None });
+        if write.is_apply() && self.environment.journal.lock().state().applied(&write.id).is_some() {
+            self.environment.journal.append(Record::Applied { id: write.id.clone(), applied: None });
         }
         let answer = self.exchange(request).await;
+        let has_changed_nothing = |json: &[u8]| {
+            let before = cached.filter(|cached| cached.is_whole).map(|cached| cached.object.version());
+            before.is_some() && Parsed::new(json).is_ok_and(|after| Some(after.version()) == before)
+        };
         if let Answer::Response(response) = &answer
             && response.is_success()
-            && let Some(applied) = apply.outcome(response.body.as_bytes())
+            && (write.is_apply() || has_changed_nothing(response.body.as_bytes()))
+            && let Some(applied) = write.outcome(response.body.as_bytes())
         {
             let mut journal = self.environment.journal.lock();
-            if !apply.is_superseded(&applied, journal.state()) {
-                journal.append(Record::Applied { id: apply.id.clone(), applied: Some(Arc::new(applied)) });
+            if !write.is_superseded(&applied, journal.state()) {
+                journal.append(Record::Applied { id: write.id.clone(), applied: Some(Arc::new(applied)) });
             }
         }
         answer
