@@ -115,7 +115,7 @@ impl Runner {
             job.began = self.environment.host.now();
         }
         let Some((id, input)) = self.begin(&mut job) else { return Turn::without_run(job, None) };
-        let recorder = Arc::new(Recorder::of_run(&self, id, term, &job));
+        let recorder = Arc::new(Recorder::of_run(&self, id, term, &job, input.object.is_some()));
         let span = tracing::info_span!("run", id, controller = &*self.spec.name, key = %job.key);
 
         let handled = AssertUnwindSafe(async { (self.handler)(input, recorder.clone()).await }).catch_unwind();

@@ -25,6 +25,7 @@ const SHARED_MAPS: [&[u8]; 2] = [b"labels", b"annotations"];
 pub(super) struct Repeatable<'a> {
     pub(super) id: ApplyId,
     request: &'a Request,
+    schema: String,
     /// Nothing if it has a resourceVersion, which asks the server whether the object is still at that.
     digest: Option<Digest>,
     sorted_digest: OnceLock<Digest>,
@@ -34,7 +35,8 @@ pub(super) struct Repeatable<'a> {
 }
 
 impl<'a> Repeatable<'a> {
-    pub(super) fn of(request: &'a Request) -> Option<Self> {
+    /// `schema` tells the kind's schemas apart. Under another, the server may keep a field that it used to prune.
+    pub(super) fn of(request: &'a Request, schema: String) -> Option<Self> {
         // It is remembered beside the manager's apply, which has the bare name.
         let suffix = match request.verb {
             Verb::Patch(PatchKind::Apply) => "",
@@ -55,6 +57,7 @@ impl<'a> Repeatable<'a> {
         let mut write = Self {
             id,
             request,
+            schema,
             digest: None,
             sorted_digest: OnceLock::new(),
             sets_status: request.verb == Verb::Replace,
@@ -71,7 +74,7 @@ impl<'a> Repeatable<'a> {
             }
         }
         if !has_version && matches!(subresource.as_deref(), None | Some("status")) {
-            write.digest = Some(digest(Sha256::new_with_prefix(write.withheld(body.as_bytes()))));
+            write.digest = Some(write.digest_of(&write.withheld(body.as_bytes())));
         }
         // Most patches of a status have a resourceVersion, and cost nothing more here.
         (write.is_apply() || write.digest.is_some()).then_some(write)
@@ -93,8 +96,12 @@ impl<'a> Repeatable<'a> {
             let mut body: Value =
                 serde_json::from_slice(&self.withheld(self.request.body.as_bytes())).unwrap_or_default();
             body.sort_all_objects();
-            digest(Sha256::new_with_prefix(serde_json::to_vec(&body).unwrap_or_default()))
+            self.digest_of(&serde_json::to_vec(&body).unwrap_or_default())
         })
+    }
+
+    fn digest_of(&self, body: &[u8]) -> Digest {
+        digest(Sha256::new_with_prefix(&self.schema).chain_update(body))
     }
 
     /// What to remember, if this state of the object is what the request makes of it.
@@ -169,11 +176,16 @@ impl<'a> Repeatable<'a> {
                 wanted["data"][name] = BASE64_STANDARD.encode(text.as_str().unwrap_or_default()).into();
             }
         }
-        let withheld = self.withheld_fields(&wanted).into_iter().chain(self.withheld_fields(&live));
+        let mut compared = [self.withheld_fields(&wanted), self.withheld_fields(&live)].concat();
         let (wanted, live) = (diff::leaves(&wanted), diff::leaves(&live));
-        withheld
-            .into_iter()
-            .all(|field| wanted.get(&field).is_none_or(|value| value.is_null() || live.get(&field) == Some(value)))
+        // The server may merge a list by name, so its elements must be in the same places for their values to compare.
+        let is_in_list = |field: &String| field.split('[').skip(1).any(|rest| rest.starts_with(char::is_numeric));
+        if compared.iter().any(|field| is_in_list(field) && wanted.contains_key(field)) {
+            compared.extend(wanted.keys().filter(|field| is_in_list(field)).cloned());
+        }
+        compared
+            .iter()
+            .all(|field| wanted.get(field).is_none_or(|value| value.is_null() || live.get(field) == Some(value)))
     }
 
     fn withheld_fields(&self, object: &Value) -> Vec<String> {
@@ -248,7 +260,7 @@ fn digest(hasher: Sha256) -> Digest {
 
 #[cfg(test)]
 mod tests {
-    use decklog_store::{Key, Kind};
+    use decklog_store::{Key, Kind, Secrecy};
     use serde_json::json;
 
     use super::*;
@@ -256,6 +268,10 @@ mod tests {
     fn request(verb: Verb, plural: &str, body: &Value) -> Request {
         let request = Request::new(verb, Kind::namespaced("v1", "Thing", plural), Key::new("shop", "a"));
         Request { body: body.to_string(), ..request }.with("fieldManager", "m")
+    }
+
+    fn repeatable(request: &Request) -> Option<Repeatable<'_>> {
+        Repeatable::of(request, "a schema".into())
     }
 
     fn live() -> Value {
@@ -273,7 +289,7 @@ mod tests {
     fn only_what_an_apply_could_set_is_its_content() {
         let body = json!({"metadata": {"name": "a", "labels": {"ours": "1"}}, "spec": {"size": 1}});
         let request = request(Verb::Patch(PatchKind::Apply), "things", &body);
-        let content = |patch| Repeatable::of(&request).unwrap().result(&edited(patch)).unwrap().content;
+        let content = |patch| repeatable(&request).unwrap().result(&edited(patch)).unwrap().content;
         for harmless in [
             json!({"status": {"ready": 1}}),
             json!({"metadata": {"resourceVersion": "2", "generation": 2, "managedFields": []}}),
@@ -296,11 +312,29 @@ mod tests {
     fn an_apply_repeats_another_whatever_the_order_of_its_members() {
         let with =
             |body: &str| Request { body: body.into(), ..request(Verb::Patch(PatchKind::Apply), "things", &json!({})) };
-        let first =
-            Repeatable::of(&with(r#"{"spec":{"a":1,"b":2}}"#)).unwrap().outcome(&edited(json!({}))).map(Arc::new);
-        let repeats =
-            |body| Repeatable::of(&with(body)).unwrap().repeats(first.clone().map(|first| (1, first))).is_some();
+        let first = repeatable(&with(r#"{"spec":{"a":1,"b":2}}"#)).unwrap().outcome(&edited(json!({}))).map(Arc::new);
+        let repeats = |body| repeatable(&with(body)).unwrap().repeats(first.clone().map(|first| (1, first))).is_some();
         assert!(repeats(r#"{"spec":{"b":2,"a":1}}"#) && !repeats(r#"{"spec":{"a":2,"b":1}}"#));
+    }
+
+    #[test]
+    fn a_write_under_another_schema_is_no_repeat() {
+        let request = request(Verb::Patch(PatchKind::Merge), "things", &json!({"spec": {"pruned": 1}}));
+        let known = repeatable(&request).unwrap().outcome(&edited(json!({}))).map(|first| (1, Arc::new(first)));
+        assert!(repeatable(&request).unwrap().repeats(known.clone()).is_some());
+        assert!(Repeatable::of(&request, "another".into()).unwrap().repeats(known).is_none());
+    }
+
+    #[test]
+    fn a_withheld_value_is_not_compared_with_that_of_another_element() {
+        let entry = |name: &str, value: &str| json!({"name": name, "value": value});
+        let has_value = |wanted: Value| {
+            let mut request = request(Verb::Patch(PatchKind::Strategic), "things", &json!({"spec": {"env": [wanted]}}));
+            request.kind = request.kind.withholding(&Secrecy::Fields(["spec.env.value".into()].into()));
+            let live = edited(json!({"spec": {"env": [entry("CURRENT", "new"), entry("PREVIOUS", "old")]}}));
+            repeatable(&request).unwrap().has_withheld_values(&live)
+        };
+        assert!(has_value(entry("CURRENT", "new")) && !has_value(entry("PREVIOUS", "new")));
     }
 
     #[test]
@@ -314,7 +348,7 @@ mod tests {
         };
         let stored = |text: &str| edited(json!({"data": {"k": BASE64_STANDARD.encode(text)}}));
         let [old, new] = [secret("old"), secret("new")];
-        let [old, new] = [&old, &new].map(|request| Repeatable::of(request).unwrap());
+        let [old, new] = [&old, &new].map(|request| repeatable(request).unwrap());
         assert_eq!(old.outcome(&stored("old")).unwrap(), new.outcome(&stored("new")).unwrap());
         assert!(old.has_withheld_values(&stored("old")) && !new.has_withheld_values(&stored("old")));
     }
@@ -324,7 +358,7 @@ mod tests {
         let body = json!({"metadata": {"name": "a", "finalizers": ["ours"]}, "data": {"k": "dg=="}});
         let request = request(Verb::Patch(PatchKind::Apply), "secrets", &body);
         let stored = edited(json!({"metadata": {"finalizers": ["theirs", "ours"]}, "data": {"k": "dg=="}}));
-        assert!(Repeatable::of(&request).unwrap().has_withheld_values(&stored));
+        assert!(repeatable(&request).unwrap().has_withheld_values(&stored));
     }
 
     #[test]

@@ -141,12 +141,12 @@ impl<'a> Commit<'a> {
     pub(super) fn finish(self) {
         let mut notices = Vec::new();
         for (subscriber @ Subscriber { inbox, source }, changes) in self.batches {
-            let Some(changes) = changes else { continue };
-            if self.origin != Origin::Watch || !changes.is_empty() {
+            if let Some(changes) = changes.filter(|changes| self.origin != Origin::Watch || !changes.is_empty()) {
                 let cluster = self.shared.config.connection.cluster.clone();
                 let listed = (self.origin != Origin::Watch).then(|| Box::new(self.journal.state().clone()));
                 notices.push((inbox, Notice::Changes(Batch::new(*source, cluster, self.origin, changes, listed))));
             }
+            // Even to a full inbox, since catching up compares only what the watch has delivered.
             for (key, position) in self.replaced.iter().filter(|_| subscriber.is_own()) {
                 notices.push((inbox, Notice::Replaced { key: key.clone(), position: *position }));
             }

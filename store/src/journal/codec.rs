@@ -45,10 +45,13 @@ pub(super) fn decode_entry(bytes: &mut &[u8], format: u32) -> Option<Entry> {
     decode(&mut &*entry).or_else(|| unknown(entry))
 }
 
-/// An entry whose record this version does not know. Its block has passed its checksum, so that is no damage.
+/// An entry whose kind of record was added after [`Record::Unknown`]. Any other that does not decode is damage.
 fn unknown(mut entry: &[u8]) -> Option<Entry> {
-    let (position, microseconds): (Position, i64) = decode(&mut entry)?;
-    Some(Entry::new(position, Timestamp::from_microsecond(microseconds).ok()?, Record::Unknown))
+    let (position, microseconds, tag): (Position, i64, u32) = decode(&mut entry)?;
+    let mut last_known = Vec::new();
+    encode(&Record::Unknown, &mut last_known);
+    let time = Timestamp::from_microsecond(microseconds).ok()?;
+    (tag > decode::<u32>(&mut &last_known[..])?).then(|| Entry::new(position, time, Record::Unknown))
 }
 
 #[cfg(test)]
@@ -71,5 +74,9 @@ mod tests {
         let [first, second] = [(); 2].map(|()| decode_entry(&mut rest, 2).unwrap());
         assert!(matches!((first.position, first.record), (7, Record::Unknown)) && first.time == time);
         assert!(matches!((second.position, second.record), (8, Record::Stopped)) && rest.is_empty());
+
+        let mut cut_off = Vec::new();
+        encode(&(9_u64, time.as_microsecond(), 0_u32), &mut cut_off);
+        assert!(unknown(&cut_off).is_none());
     }
 }

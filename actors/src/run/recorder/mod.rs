@@ -26,7 +26,7 @@ const UNCONFIRMED: &str = "it has not said whether an earlier write happened";
 pub struct Recorder {
     environment: Arc<Environment>,
     run: Option<RunId>,
-    /// The one that the run is for.
+    /// The one that the run is for, unless it has no object, since nothing would trigger it again.
     key: Option<Key>,
     /// Those of the run's controller.
     sources: Arc<[Source]>,
@@ -62,12 +62,12 @@ impl Recorder {
         }
     }
 
-    pub(super) fn of_run(runner: &Runner, run: RunId, term: Term, job: &Job) -> Self {
+    pub(super) fn of_run(runner: &Runner, run: RunId, term: Term, job: &Job, has_object: bool) -> Self {
         Self {
             environment: runner.environment.clone(),
             sources: runner.spec.sources.clone(),
             run: Some(run),
-            key: Some(job.key.clone()),
+            key: has_object.then(|| job.key.clone()),
             term: Some(term),
             unconfirmed_clusters: job.unconfirmed_writes.iter().map(|read| read.key.cluster().into()).collect(),
             notes: Mutex::new(Some(Notes::default())),

@@ -43,7 +43,7 @@ impl Recorder {
         } else if self.is_unconfirmed(request.key.cluster()) {
             Answer::Lost(Availability::Unreachable(UNCONFIRMED.into()).to_string())
         } else {
-            let (write, cached) = (Repeatable::of(request), self.cached(request));
+            let (write, cached) = (Repeatable::of(request, self.schema(request)), self.cached(request));
             if let Some(current) = self.skip(position, &call, request, write.as_ref(), cached.as_ref()).await {
                 return Answer::Response(current);
             }
@@ -116,6 +116,14 @@ impl Recorder {
             self.saw_sensitive(&request.kind, json);
         }
         Some(Response::ok(json))
+    }
+
+    /// What tells the schemas of a request's kind apart, if a cache knows that.
+    fn schema(&self, request: &Request) -> String {
+        let journal = self.environment.journal.lock();
+        let mut caches = journal.state().caches_in(request.key.cluster());
+        let cache = caches.find(|cache| cache.scope().kind == request.kind);
+        cache.and_then(|cache| cache.binding()?.schema.clone()).unwrap_or_default()
     }
 
     /// The newest that the caches which are being kept current have of a write's target.
