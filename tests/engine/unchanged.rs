@@ -334,3 +334,33 @@ async fn a_write_that_only_the_server_can_judge_is_sent_once_and_again_after_dri
     assert_eq!(scene.list::<Secret>().await[0].data.as_ref().unwrap()["password"].0, b"hush");
     assert!(scene.list::<ConfigMap>().await[0].labels().is_empty());
 }
+
+#[tokio::test]
+async fn a_run_for_a_deleted_object_asks_the_server_since_nothing_will_trigger_it_again() {
+    let Some(scene) = Scene::new().await else { return };
+    let seen = Seen::new();
+    let make = with(&seen, |_: Arc<Widget>, cx, seen| async move {
+        for name in ["drifted", "same"] {
+            cx.apply(&ConfigMap { metadata: cx.child(name), ..config_map(name, "1") }).await?;
+        }
+        seen.push("made");
+        Ok(Action::done())
+    });
+    let reset = with(&seen, |_: Arc<Widget>, cx, seen| async move {
+        for name in ["drifted", "same"] {
+            cx.patch::<ConfigMap>(name, Patch::Merge(json!({"data": {"value": "1"}}))).await?;
+        }
+        seen.push("reset");
+        Ok(Action::done())
+    });
+    scene.proxy.always(Match::watches().resource("configmaps"), Fault::Silence);
+    let _engine =
+        scene.start(app(Controller::new("maker").owns::<ConfigMap>().reconcile(make).on_deleted(reset))).await;
+    scene.widget("w", 1).await;
+    seen.has("made").await;
+    scene.put("drifted", "spoilt").await;
+    scene.delete::<Widget>("w").await;
+    seen.has("reset").await;
+    assert_eq!(Vec::from_iter(scene.list::<ConfigMap>().await.iter().map(value)), ["1", "1"]);
+    assert_eq!(writes(&scene), 3);
+}

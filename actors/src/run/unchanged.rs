@@ -35,17 +35,35 @@ pub(super) struct Repeatable<'a> {
 }
 
 impl<'a> Repeatable<'a> {
-    /// `schema` tells the kind's schemas apart. Under another, the server may keep a field that it used to prune.
-    pub(super) fn of(request: &'a Request, schema: String) -> Option<Self> {
+    /// `schema` gives what tells the kind's schemas apart. Under another, the server may keep a field that it pruned.
+    pub(super) fn of(request: &'a Request, schema: impl FnOnce() -> String) -> Option<Self> {
+        let Request { verb, kind, key, subresource, parameters, body } = request;
         // It is remembered beside the manager's apply, which has the bare name.
-        let suffix = match request.verb {
+        let suffix = match verb {
             Verb::Patch(PatchKind::Apply) => "",
-            Verb::Patch(PatchKind::Merge) if request.body != "{}" => " (merge patch)",
-            Verb::Patch(PatchKind::Strategic) if request.body != "{}" => " (strategic patch)",
+            Verb::Patch(PatchKind::Merge) if body != "{}" => " (merge patch)",
+            Verb::Patch(PatchKind::Strategic) if body != "{}" => " (strategic patch)",
             Verb::Replace => " (replacement)",
             _ => return None,
         };
-        let Request { kind, key, subresource, parameters, body, .. } = request;
+        let mut sets_status = *verb == Verb::Replace;
+        let mut has_version = false;
+        let mut keys = [Vec::new(), Vec::new()];
+        for (name, value) in members(body.as_bytes()) {
+            sets_status |= name == b"status";
+            for (name, value) in members(value).take_while(|_| name == b"metadata") {
+                has_version |= name == b"resourceVersion";
+                if let Some(map) = SHARED_MAPS.iter().position(|map| *map == name) {
+                    keys[map].extend(members(value).map(|(key, _)| key));
+                }
+            }
+        }
+        let can_repeat = !has_version && matches!(subresource.as_deref(), None | Some("status"));
+        // Any apply ends what the one before it made.
+        if !can_repeat && *verb != Verb::Patch(PatchKind::Apply) {
+            return None;
+        }
+
         let (_, manager) = parameters.iter().find(|(name, _)| name == "fieldManager")?;
         let mut resource = kind.plural().to_owned();
         if !kind.group().is_empty() {
@@ -53,31 +71,10 @@ impl<'a> Repeatable<'a> {
         }
         resource.extend(subresource.iter().flat_map(|name| ["/", name]));
         let id = ApplyId { key: key.clone(), resource: resource.into(), manager: [manager, suffix].concat().into() };
-
-        let mut write = Self {
-            id,
-            request,
-            schema,
-            digest: None,
-            sorted_digest: OnceLock::new(),
-            sets_status: request.verb == Verb::Replace,
-            keys: [Vec::new(), Vec::new()],
-        };
-        let mut has_version = false;
-        for (name, value) in members(body.as_bytes()) {
-            write.sets_status |= name == b"status";
-            for (name, value) in members(value).take_while(|_| name == b"metadata") {
-                has_version |= name == b"resourceVersion";
-                if let Some(map) = SHARED_MAPS.iter().position(|map| *map == name) {
-                    write.keys[map].extend(members(value).map(|(key, _)| key));
-                }
-            }
-        }
-        if !has_version && matches!(subresource.as_deref(), None | Some("status")) {
-            write.digest = Some(write.digest_of(&write.withheld(body.as_bytes())));
-        }
-        // Most patches of a status have a resourceVersion, and cost nothing more here.
-        (write.is_apply() || write.digest.is_some()).then_some(write)
+        let mut write =
+            Self { id, request, schema: schema(), digest: None, sorted_digest: OnceLock::new(), sets_status, keys };
+        write.digest = can_repeat.then(|| write.digest_of(&write.withheld(body.as_bytes())));
+        Some(write)
     }
 
     pub(super) fn is_apply(&self) -> bool {
@@ -271,7 +268,7 @@ mod tests {
     }
 
     fn repeatable(request: &Request) -> Option<Repeatable<'_>> {
-        Repeatable::of(request, "a schema".into())
+        Repeatable::of(request, || "a schema".into())
     }
 
     fn live() -> Value {
@@ -322,7 +319,7 @@ mod tests {
         let request = request(Verb::Patch(PatchKind::Merge), "things", &json!({"spec": {"pruned": 1}}));
         let known = repeatable(&request).unwrap().outcome(&edited(json!({}))).map(|first| (1, Arc::new(first)));
         assert!(repeatable(&request).unwrap().repeats(known.clone()).is_some());
-        assert!(Repeatable::of(&request, "another".into()).unwrap().repeats(known).is_none());
+        assert!(Repeatable::of(&request, || "another".into()).unwrap().repeats(known).is_none());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A status as one call of a reconcile loop.
 
+use kube::api::ObjectMeta;
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -19,7 +20,10 @@ impl Context {
         let cached = self.dynamic(kind).stored::<K>(&key).ok().flatten();
         let cached = cached.filter(|cached| Some(cached.uid()) == object.meta().uid.as_deref());
         let latest = match cached.and_then(|cached| self.decoder().once::<K>(kind, &cached).ok()) {
-            Some(cached) => {
+            Some(mut cached) => {
+                // The rest of the metadata would be most of what is encoded.
+                let ObjectMeta { uid, resource_version, .. } = std::mem::take(cached.meta_mut());
+                *cached.meta_mut() = ObjectMeta { uid, resource_version, ..ObjectMeta::default() };
                 let cached = serde_json::to_value(cached)?;
                 if without_nulls(cached["status"].clone()) == without_nulls(status.clone()) {
                     return Ok(());

@@ -129,7 +129,8 @@ impl Target {
         body: &Value,
     ) -> Result<T> {
         let request = cx.request(verb, &self.kind, self.key.clone())?;
-        let request = Request { subresource: subresource.map(Into::into), body: body.to_string(), ..request };
+        let request =
+            Request { subresource: subresource.map(Into::into), body: serde_json::to_string(body)?, ..request };
         Ok(serde_json::from_str(&cx.exchange(request).await?)?)
     }
 }

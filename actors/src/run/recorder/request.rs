@@ -43,7 +43,7 @@ impl Recorder {
         } else if self.is_unconfirmed(request.key.cluster()) {
             Answer::Lost(Availability::Unreachable(UNCONFIRMED.into()).to_string())
         } else {
-            let (write, cached) = (Repeatable::of(request, self.schema(request)), self.cached(request));
+            let (write, cached) = (Repeatable::of(request, || self.schema(request)), self.cached(request));
             if let Some(current) = self.skip(position, &call, request, write.as_ref(), cached.as_ref()).await {
                 return Answer::Response(current);
             }
@@ -128,7 +128,6 @@ impl Recorder {
 
     /// The newest that the caches which are being kept current have of a write's target.
     fn cached(&self, request: &Request) -> Option<Cached> {
-        let key = self.key.as_ref()?;
         let mut supervisors = self.environment.clusters.supervisors_of(request);
         supervisors.retain(|it| it.scope.kind == request.kind && it.health.lock().availability == Availability::Ready);
         let journal = self.environment.journal.lock();
@@ -140,7 +139,10 @@ impl Recorder {
                 cache: cache.id(),
                 object: object.clone(),
                 is_whole: cache.scope().form.has_every_field(),
-                triggers_runs: routes.any(|route| route.always_triggers(object, key)),
+                triggers_runs: self
+                    .key
+                    .as_ref()
+                    .is_some_and(|key| routes.any(|route| route.always_triggers(object, key))),
             })
         });
         found.max_by(|a, b| a.rank().cmp(&b.rank()))
@@ -179,14 +181,10 @@ impl Recorder {
         if write.is_apply() && self.environment.journal.lock().state().applied(&write.id).is_some() {
             self.environment.journal.append(Record::Applied { id: write.id.clone(), applied: None });
         }
-        let answer = self.exchange(request).await;
-        let has_changed_nothing = |json: &[u8]| {
-            let before = cached.filter(|cached| cached.is_whole).map(|cached| cached.object.version());
-            before.is_some() && Parsed::new(json).is_ok_and(|after| Some(after.version()) == before)
-        };
+        let (answer, is_unchanged) = self.send(request).await;
         if let Answer::Response(response) = &answer
             && response.is_success()
-            && (write.is_apply() || has_changed_nothing(response.body.as_bytes()))
+            && (write.is_apply() || (is_unchanged && cached.is_some_and(|cached| cached.is_whole)))
             && let Some(applied) = write.outcome(response.body.as_bytes())
         {
             let mut journal = self.environment.journal.lock();
@@ -198,12 +196,18 @@ impl Recorder {
     }
 
     async fn exchange(&self, request: &Request) -> Answer {
+        self.send(request).await.0
+    }
+
+    /// Also says whether a write left a cached object at the version that it had.
+    async fn send(&self, request: &Request) -> (Answer, bool) {
         let (request, check) = (Arc::new(request.clone()), read_of(request));
         // Noted first, because a run that is cancelled gets no further than the request.
         if request.is_write() {
             self.note(|notes| notes.unconfirmed_writes.push(check.clone()));
         }
         let exchange = self.environment.gateway.exchange(request.clone(), self.leading_term()).await;
+        let mut is_unchanged = false;
         self.note(|notes| {
             if request.is_write()
                 && !exchange.may_have_happened
@@ -215,12 +219,13 @@ impl Recorder {
             notes.retry_after = notes.retry_after.max(response.retry_after);
             if let Some(before) = exchange.before.filter(|_| request.is_write() && response.is_success()) {
                 let version = Parsed::new(response.body.as_bytes()).map_or(String::new(), |it| it.version().0.into());
-                if before.as_ref().is_none_or(|before| before.object.version().0 != version) {
+                is_unchanged = before.as_ref().is_some_and(|before| before.object.version().0 == version);
+                if !is_unchanged {
                     notes.writes.push(Write { request, before, version, response: response.body.clone() });
                 }
             }
         });
-        exchange.answer
+        (exchange.answer, is_unchanged)
     }
 }
 
