@@ -98,7 +98,8 @@ impl Audit {
                 self.pending_deletions.retain(|((_, key), _)| key.cluster() != &**cluster);
                 self.written.retain(|(key, _), _| key.cluster() != &**cluster);
             }
-            Record::Removed { object, .. } => {
+            Record::Removed { cache, object, .. } => {
+                self.uids.retain(|(of, key), uid| (of, key, &**uid) != (cache, object.key(), object.uid()));
                 self.schedules.retain(|(_, key), _| key != object.key());
                 self.cleared.remove(object.key());
             }
