@@ -145,7 +145,7 @@ impl Follower<'_> {
         let Some((parsed, key)) = self.intake.parse(json) else { return };
         parsed.version().0.clone_into(&mut self.version);
         let cache = view.get_or_insert_with(|| self.intake.shared.view());
-        if let Some((object, json)) = self.intake.object(cache, &parsed, key.clone()) {
+        if let Some((object, json)) = self.intake.event(cache, &parsed, key.clone()) {
             events.push(WatchEvent { object, json: Some(json), is_removal });
         } else if is_removal && let Some(last_known) = cache.slot(&key).and_then(|slot| slot.watched()) {
             // A removal counts even if the object's last state is too large to keep.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use actix::Addr;
 use decklog_store::{
     Cache, Key, Object,
+    cache::{Overlay, Slot},
     object::{Dictionary, InvalidObject, Packing, Parsed, Trainer},
 };
 
@@ -41,18 +42,50 @@ impl<'a> Intake<'a> {
 
     /// The object, and its JSON. It shares what it can with those in a view of the cache.
     pub(super) fn object(&mut self, cache: &Cache, parsed: &Parsed<'_>, key: Key) -> Option<(Arc<Object>, Vec<u8>)> {
-        let similar = cache.watched_near(&key).or(self.last.as_ref()).map(Arc::as_ref);
-        let packing = packing(cache.slots().len().max(self.listed), parsed, self.dictionary.as_ref());
-        let needs_dictionary = matches!(packing, Packing::Compressed(None));
-        let made = Object::like(similar, parsed, key, cache.scope(), packing);
+        self.make(cache.watched_near(&key), cache, parsed, key)
+    }
+
+    /// The same for a watch event. If a response has already shown that state, its object serves again, and so does
+    /// whatever was decoded from it or indexed for it.
+    pub(super) fn event(&mut self, cache: &Cache, parsed: &Parsed<'_>, key: Key) -> Option<(Arc<Object>, Vec<u8>)> {
+        let slot = cache.slot(&key);
+        if let Some(Overlay::Present(shown)) = slot.and_then(Slot::overlay)
+            && (shown.uid(), shown.version()) == (parsed.uid(), parsed.version())
+            && !self.needs_samples(cache, parsed)
+        {
+            return Some((shown.clone(), parsed.normalized(&cache.scope().kind, &cache.scope().form)));
+        }
+        self.make(slot.map_or_else(|| cache.watched_near(&key), Slot::watched), cache, parsed, key)
+    }
+
+    fn make(
+        &mut self,
+        near: Option<&Arc<Object>>,
+        cache: &Cache,
+        parsed: &Parsed<'_>,
+        key: Key,
+    ) -> Option<(Arc<Object>, Vec<u8>)> {
+        let similar = near.or(self.last.as_ref()).map(Arc::as_ref);
+        let made = Object::like(similar, parsed, key, cache.scope(), self.packing(cache, parsed));
         let (object, json) = made.inspect_err(|error| self.report(error)).ok()?;
         let object = Arc::new(object);
-        if needs_dictionary && let Some(dictionary) = self.trainer.sample(&object).map(Arc::new) {
+        if self.needs_samples(cache, parsed)
+            && let Some(dictionary) = self.trainer.sample(&object).map(Arc::new)
+        {
             self.supervisor.do_send(Trained(dictionary.clone()));
             self.dictionary = Some(dictionary);
         }
         self.last = Some(object.clone());
         Some((object, json))
+    }
+
+    fn packing(&self, cache: &Cache, parsed: &Parsed<'_>) -> Packing<'_> {
+        packing(cache.slots().len().max(self.listed), parsed, self.dictionary.as_ref())
+    }
+
+    /// Whether it compresses such an object, and has no dictionary for that yet.
+    fn needs_samples(&self, cache: &Cache, parsed: &Parsed<'_>) -> bool {
+        matches!(self.packing(cache, parsed), Packing::Compressed(None))
     }
 
     fn report(&self, error: &InvalidObject) {
