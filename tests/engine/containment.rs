@@ -189,6 +189,53 @@ async fn a_controller_whose_inbox_overflows_catches_up_from_the_caches() {
 }
 
 #[tokio::test]
+#[expect(clippy::await_holding_lock, reason = "that is what blocks the controller")]
+async fn a_successor_loses_its_predecessors_timer_even_if_the_inbox_is_full() {
+    let Some(scene) = Scene::new().await else { return };
+    scene.put("a", "1").await;
+    let (gate, seen) = (Gate::default(), Seen::new());
+    let shared = gate.clone();
+    let waits = Predicate::new(move |_, _| {
+        shared.pass();
+        true
+    });
+    let options = scene.options().timeouts(Timeouts { blocked: SECOND / 2, ..Timeouts::default() });
+    let engine = scene.start_with(app(observer(&seen).when(waits)), options).await;
+    seen.at_least(1).await;
+    let host = engine.context();
+    host.enqueue_after("observer", (&scene.namespace, "a"), HOUR).unwrap();
+    until("it has the timer", || engine.status().controllers[0].next_due.is_some()).await;
+
+    let shut = gate.0.write();
+    scene.put("first", "1").await;
+    scene.log.line("has blocked its thread").await;
+    for _ in 0..70_000 {
+        host.enqueue("observer", (&scene.namespace, "first")).unwrap();
+    }
+    scene.proxy.on_open_watches(Match::watches(), Fault::Silence).await;
+    scene.delete::<ConfigMap>("a").await;
+    host.create(&scene_map(&scene, "a")).await.unwrap();
+    drop(shut);
+
+    scene.log.line("catches up from the caches").await;
+    until("the timer is gone", || engine.status().controllers[0].next_due.is_none()).await;
+}
+
+#[tokio::test]
+async fn the_first_runs_after_a_start_each_happen_once_and_replay_on_whichever_thread() {
+    let Some(scene) = Scene::new().await else { return };
+    scene.fill::<ConfigMap>(600, |_| json!({})).await;
+    let seen = Seen::new();
+    let engine = scene.start(app(observer(&seen))).await;
+    seen.at_least(600).await;
+    idle(&engine).await;
+    engine.shutdown().await;
+    let names = std::collections::BTreeSet::from_iter(seen.all());
+    assert_eq!((seen.all().len(), names.len()), (600, 600));
+    scene.state.assert_replays(|| app(observer(&Seen::new())));
+}
+
+#[tokio::test]
 async fn runs_that_compute_are_spread_over_the_cores() {
     let Some(scene) = Scene::new().await else { return };
     scene.fill::<ConfigMap>(20, |_| json!({})).await;

@@ -129,7 +129,8 @@ impl ControllerActor {
             let address = address.clone();
             move |turn, busy| address.do_send(Finished { turn, busy })
         };
-        match self.workers.run(Box::pin(self.runner.clone().take_turn(term, job)), report) {
+        let leaves_room = self.work.has_room_in(job.key.cluster());
+        match self.workers.run(Box::pin(self.runner.clone().take_turn(term, job)), leaves_room, report) {
             Some((turn, busy)) => self.finish(turn, busy),
             None => self.now(),
         }
@@ -139,7 +140,8 @@ impl ControllerActor {
     fn finish(&mut self, turn: Turn, busy: Duration) -> Timestamp {
         let Turn { mut job, outcome, run, keeps_triggers, writes, retry_after } = turn;
         let (spec, now) = (&self.runner.spec, self.now());
-        self.workers.count(busy);
+        let is_first = job.triggers.contains(&Trigger::Start);
+        self.workers.count(busy, is_first);
         if let Some(outcome) = &outcome {
             self.published.meters.count(outcome, between(job.began, now));
         }
@@ -155,7 +157,7 @@ impl ControllerActor {
             random: if outcome.as_ref().is_some_and(Outcome::needs_retry) { self.environment.host.random() } else { 0 },
             outcome,
             run,
-            is_extra: run.is_some() && job.triggers.contains(&Trigger::Start),
+            is_extra: run.is_some() && is_first,
             not_before: interval_ends.max(brake.map(|brake| later(now, brake.delay))),
             retry_after,
         };

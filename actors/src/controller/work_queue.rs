@@ -120,6 +120,11 @@ impl WorkQueue {
         Some(schedule)
     }
 
+    /// Whether one more run may be under way in a cluster.
+    pub(super) fn has_room_in(&self, cluster: &str) -> bool {
+        self.get(cluster).is_some_and(|cluster| cluster.queue.running() < self.concurrency)
+    }
+
     pub(super) fn running(&self) -> usize {
         self.clusters.values().map(|cluster| cluster.queue.running()).sum()
     }

@@ -1,6 +1,7 @@
 //! Decides where a run is polled: on the controller's own thread, which wakes no other, until there is work for more.
 
 use std::{
+    collections::BTreeMap,
     future::poll_fn,
     num::NonZero,
     sync::{Arc, Weak},
@@ -25,6 +26,9 @@ use crate::{ControllerSpec, Host, host::STACK_BYTES};
 const WINDOW: Duration = Duration::from_millis(10);
 /// A shorter run costs less than handing it to another thread.
 const WORTH_MOVING: Duration = Duration::from_micros(100);
+/// The first runs after a start are worth moving if they take this long. Every object waits for them, and the watches
+/// leave the other cores free.
+const WORTH_SHARING: Duration = Duration::from_micros(20);
 /// A run this long holds up the next, however rare they are.
 const LONG: Duration = Duration::from_millis(2);
 const IDLE: Duration = Duration::from_secs(5);
@@ -36,8 +40,9 @@ pub(super) struct Workers {
     name: Name,
     /// How many runs can usefully compute at once.
     threads: usize,
-    /// Each controller has its own, so that a handler that blocks holds up no other's. It is made when first needed.
-    pool: Option<Runtime>,
+    /// By their number of threads, each made when first needed. No other controller shares them, so a handler that
+    /// blocks holds up none.
+    pools: BTreeMap<usize, Runtime>,
     in_pool: Vec<Weak<PollStart>>,
     used_at: Instant,
     load: Load,
@@ -50,28 +55,46 @@ struct Away {
     poll_start: Arc<PollStart>,
 }
 
+/// Where the next runs are polled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Here,
+    /// In the pool, but for the last that there is room for. The controller's thread then stays awake, and hands over
+    /// many runs for each wake-up.
+    Both,
+    Pool,
+}
+
 /// How much its runs compute. It takes the time as an argument.
 struct Load {
     since: Instant,
     busy: Duration,
     runs: u32,
-    needs_threads: bool,
+    place: Place,
 }
 
 impl Load {
     fn new(now: Instant) -> Self {
-        Self { since: now, busy: Duration::ZERO, runs: 0, needs_threads: false }
+        Self { since: now, busy: Duration::ZERO, runs: 0, place: Place::Here }
     }
 
-    fn count(&mut self, busy: Duration, now: Instant) {
+    fn count(&mut self, busy: Duration, is_first: bool, now: Instant) {
         self.busy += busy;
         self.runs += 1;
         let elapsed = now - self.since;
-        if elapsed >= WINDOW {
-            let mean = self.busy / self.runs;
-            let fills_a_thread = self.busy >= elapsed * 3 / 4;
-            *self = Self { needs_threads: mean >= LONG || (fills_a_thread && mean >= WORTH_MOVING), ..Self::new(now) };
+        if elapsed < WINDOW {
+            return;
         }
+        let mean = self.busy / self.runs;
+        let fills_a_thread = self.busy >= elapsed * 3 / 4;
+        let place = if mean >= LONG || (fills_a_thread && mean >= WORTH_MOVING) {
+            Place::Pool
+        } else if is_first && fills_a_thread && mean >= WORTH_SHARING {
+            Place::Both
+        } else {
+            Place::Here
+        };
+        *self = Self { place, ..Self::new(now) };
     }
 }
 
@@ -81,19 +104,29 @@ impl Workers {
         // Each cluster has its own share of concurrency.
         let runs = if spec.clusters.only().is_some() { spec.concurrency } else { usize::MAX };
         let (name, load) = (spec.name.clone(), Load::new(Instant::now()));
-        Self { name, threads: cores.min(runs), pool: None, in_pool: Vec::new(), used_at: Instant::now(), load }
+        Self {
+            name,
+            threads: cores.min(runs),
+            pools: BTreeMap::new(),
+            in_pool: Vec::new(),
+            used_at: Instant::now(),
+            load,
+        }
     }
 
     /// Gives a run's output and how long it computed, if it ends without waiting. Otherwise `report` is given those.
+    ///
+    /// `leaves_room` says whether another run could start while this one is under way.
     pub(super) fn run<T: Send + 'static, R>(
         &mut self,
         mut run: BoxFuture<'static, T>,
+        leaves_room: bool,
         report: impl FnOnce() -> R,
     ) -> Option<(T, Duration)>
     where
         R: FnOnce(T, Duration) + Send + 'static,
     {
-        if let Some(pool) = self.pool() {
+        if let Some(pool) = self.pool(leaves_room) {
             let start = Arc::default();
             let away = Away { home: Handle::current(), poll_start: Arc::clone(&start) };
             pool.spawn(drive(run, Duration::ZERO, Some(away), report()).with_current_subscriber());
@@ -113,16 +146,16 @@ impl Workers {
         }
     }
 
-    /// Takes in how long a run computed.
-    pub(super) fn count(&mut self, busy: Duration) {
-        self.load.count(busy, Instant::now());
+    /// Takes in how long a run computed, and whether it was its key's first after a start.
+    pub(super) fn count(&mut self, busy: Duration, is_first: bool) {
+        self.load.count(busy, is_first, Instant::now());
     }
 
     /// Gives back the pool's threads if no run has needed them for a while.
     pub(super) fn stop_if_idle(&mut self) {
         let is_idle = self.used_at.elapsed() >= IDLE && self.in_pool.iter().all(|start| start.strong_count() == 0);
-        if let Some(pool) = self.pool.take_if(|_| is_idle) {
-            pool.shutdown_background();
+        if is_idle {
+            self.stop_pools();
         }
     }
 
@@ -132,15 +165,20 @@ impl Workers {
     }
 
     /// The pool, if the next run belongs there.
-    fn pool(&mut self) -> Option<&Runtime> {
-        if !self.load.needs_threads || self.threads < 2 {
-            return None;
-        }
-        if self.pool.is_none() {
+    fn pool(&mut self, leaves_room: bool) -> Option<&Runtime> {
+        let threads = match self.load.place {
+            _ if self.threads < 2 => return None,
+            Place::Pool => self.threads,
+            Place::Both if leaves_room => self.threads - 1,
+            Place::Both | Place::Here => return None,
+        };
+        if !self.pools.contains_key(&threads) {
             let mut builder = Builder::new_multi_thread();
-            builder.worker_threads(self.threads).thread_name(&*self.name).thread_stack_size(STACK_BYTES);
+            builder.worker_threads(threads).thread_name(&*self.name).thread_stack_size(STACK_BYTES);
             match builder.build() {
-                Ok(pool) => self.pool = Some(pool),
+                Ok(pool) => {
+                    self.pools.insert(threads, pool);
+                }
                 Err(error) => {
                     tracing::warn!(controller = &*self.name, %error, "cannot start more threads; it goes on with one");
                     self.threads = 1;
@@ -148,15 +186,19 @@ impl Workers {
             }
         }
         self.used_at = Instant::now();
-        self.pool.as_ref()
+        self.pools.get(&threads)
+    }
+
+    fn stop_pools(&mut self) {
+        for pool in std::mem::take(&mut self.pools).into_values() {
+            pool.shutdown_background();
+        }
     }
 }
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        if let Some(pool) = self.pool.take() {
-            pool.shutdown_background();
-        }
+        self.stop_pools();
     }
 }
 
@@ -189,19 +231,28 @@ async fn drive<T>(
 mod tests {
     use super::*;
 
-    /// Whether runs that compute this long, and end this far apart, call for more threads.
-    fn needs_threads(busy_micros: u64, apart_micros: u64) -> bool {
+    /// Where runs go that compute this long, and end this far apart.
+    fn place(busy_micros: u64, apart_micros: u64, is_first: bool) -> Place {
         let start = Instant::now();
         let mut load = Load::new(start);
         for run in 1..=1000 {
-            load.count(Duration::from_micros(busy_micros), start + Duration::from_micros(apart_micros) * run);
+            load.count(Duration::from_micros(busy_micros), is_first, start + Duration::from_micros(apart_micros) * run);
         }
-        load.needs_threads
+        load.place
     }
 
     #[test]
     fn runs_move_to_other_threads_only_if_they_are_long_or_fill_one() {
-        assert!(needs_threads(300, 300) && needs_threads(300, 150) && needs_threads(50_000, 1_000_000));
-        assert!(!needs_threads(300, 1000) && !needs_threads(20, 20));
+        for is_first in [false, true] {
+            for (busy, apart) in [(300, 300), (300, 150), (50_000, 1_000_000)] {
+                assert_eq!(place(busy, apart, is_first), Place::Pool);
+            }
+            assert_eq!([place(300, 1000, is_first), place(10, 10, is_first)], [Place::Here; 2]);
+        }
+    }
+
+    #[test]
+    fn short_runs_are_shared_only_after_a_start() {
+        assert_eq!([place(20, 20, false), place(20, 20, true)], [Place::Here, Place::Both]);
     }
 }
