@@ -79,6 +79,13 @@ impl ApiError {
     }
 }
 
+/// Whether the server may compress its answer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Compression {
+    None,
+    Gzip,
+}
+
 /// One cluster's client.
 #[derive(Clone)]
 pub(crate) struct Connection {
@@ -166,6 +173,7 @@ impl Connection {
         &self,
         scope: &Scope,
         encoding: Option<&str>,
+        compression: Compression,
         parameters: &[(&str, &str)],
     ) -> Result<http::Response<Body>, ApiError> {
         let key = Key::new(scope.namespace.as_deref().unwrap_or_default(), "");
@@ -177,7 +185,8 @@ impl Connection {
 
         let mut http = http::Request::get(url(&request));
         let is_watch = parameters.iter().any(|(name, _)| *name == "watch");
-        if is_watch {
+        // Left alone, kube asks for gzip unless the kubeconfig disables it.
+        if compression == Compression::None {
             http = http.header(header::ACCEPT_ENCODING, "identity");
         }
         if scope.form == Form::Metadata {

@@ -7,10 +7,14 @@ use decklog_store::{
 
 use http::Response;
 use kube::client::Body;
+use tokio::time::Instant;
 
-use super::{ApiError, Connection};
+use super::{ApiError, Connection, connection::Compression};
 
 const PAGE_SIZE: &str = "500";
+/// A server takes longer to compress a page than a fast network takes to carry it. Below this many bytes a second, the
+/// later pages are compressed.
+const FAST_NETWORK: f64 = 20e6;
 /// A cut-off object is scanned again from its start, so scanning waits for this much.
 const SCAN_BYTES: usize = 256 << 10;
 /// An object past the limit is skipped by name. One past this, the reader gives up on.
@@ -30,6 +34,8 @@ pub(super) struct PageEnd {
     pub(super) version: String,
     /// Empty on the last.
     pub(super) token: String,
+    /// How long the page was.
+    pub(super) bytes: usize,
 }
 
 /// Has each page of a list read, and gives the list's resourceVersion.
@@ -40,8 +46,15 @@ pub(super) async fn pages(
     mut read: impl AsyncFnMut(Response<Body>) -> Result<PageEnd, ApiError>,
 ) -> Result<String, ApiError> {
     let mut token = String::new();
+    let mut compression = Compression::None;
     loop {
-        let end = read(connection.open(scope, encoding, &[("limit", PAGE_SIZE), ("continue", &token)]).await?).await?;
+        let response =
+            connection.open(scope, encoding, compression, &[("limit", PAGE_SIZE), ("continue", &token)]).await?;
+        let began = Instant::now();
+        let end = read(response).await?;
+        if (end.bytes as f64) < FAST_NETWORK * began.elapsed().as_secs_f64() {
+            compression = Compression::Gzip;
+        }
         if end.token.is_empty() {
             return Ok(end.version);
         }
@@ -55,12 +68,14 @@ pub(super) async fn read_json(
     mut each: impl FnMut(&[u8]),
 ) -> Result<PageEnd, ApiError> {
     let mut page = Page::default();
+    let mut bytes = 0;
     while let Some(chunk) = connection.chunk(&mut body).await? {
+        bytes += chunk.len();
         page.push(&chunk, &mut each)?;
     }
     page.scan(&mut each)?;
     let Page { place: Place::End, version, token, .. } = page else { return Err(ScanError::Incomplete.into()) };
-    Ok(PageEnd { version, token })
+    Ok(PageEnd { version, token, bytes })
 }
 
 #[derive(Default)]
@@ -145,7 +160,39 @@ impl Page {
 
 #[cfg(test)]
 mod tests {
+    use std::{convert::Infallible, sync::Arc, time::Duration};
+
+    use decklog_store::Kind;
+    use http_body_util::StreamBody;
+    use parking_lot::Mutex;
+
     use super::*;
+
+    /// Lists three pages of 1 MB that each take this long to arrive, and says which were asked for uncompressed.
+    async fn are_uncompressed(delay: Duration) -> Vec<bool> {
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let noted = asked.clone();
+        let server = tower::service_fn(move |request: http::Request<Body>| {
+            let mut asked = noted.lock();
+            asked.push(request.headers().get("accept-encoding").is_some_and(|value| value == "identity"));
+            let token = if asked.len() < 3 { "more" } else { "" };
+            let page = format!(r#"{{"metadata":{{"continue":"{token}"}},"padding":"{}"}}"#, "x".repeat(1_000_000));
+            let body = Box::pin(futures::stream::once(async move {
+                tokio::time::sleep(delay).await;
+                Ok::<_, Infallible>(http_body::Frame::data(bytes::Bytes::from(page)))
+            }));
+            std::future::ready(Ok::<_, Infallible>(Response::new(StreamBody::new(body))))
+        });
+        let connection = Connection::new("".into(), kube::Client::new(server, "").into(), Duration::MAX).unwrap();
+        list(&connection, &Scope::all(Kind::namespaced("v1", "Pod", "pods")), |_| {}).await.unwrap();
+        asked.lock().clone()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pages_are_compressed_only_on_a_slow_network() {
+        assert_eq!(are_uncompressed(Duration::from_millis(10)).await, [true; 3]);
+        assert_eq!(are_uncompressed(Duration::from_millis(100)).await, [true, false, false]);
+    }
 
     #[test]
     fn a_page_reads_the_same_wherever_it_is_cut() {

@@ -47,7 +47,7 @@ pub(crate) async fn versions(
         for ObjectMeta { name, namespace, uid, version } in items.into_iter().map(|item| item.metadata) {
             each(Stamp { key: Key::at(cluster, &namespace, &name), uid, version });
         }
-        Ok(PageEnd { version: metadata.version, token: metadata.token })
+        Ok(PageEnd { version: metadata.version, token: metadata.token, bytes: bytes.len() })
     })
     .await
 }

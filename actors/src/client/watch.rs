@@ -10,7 +10,7 @@ use decklog_store::{
 use http_body_util::BodyExt;
 use tokio::sync::mpsc;
 
-use super::{ApiError, Connection, list::MAX_BUFFER_BYTES};
+use super::{ApiError, Connection, connection::Compression, list::MAX_BUFFER_BYTES};
 use crate::contain::Task;
 
 /// How many chunks are read ahead, and so how many make a batch.
@@ -47,7 +47,7 @@ impl Watch {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        let mut body = connection.open(scope, None, &parameters).await?.into_body();
+        let mut body = connection.open(scope, None, Compression::None, &parameters).await?.into_body();
         // hyper hands over one chunk at a time. Reading in a task beside its own lets them pile up into batches.
         let (sender, chunks) = mpsc::channel(BATCH_CHUNKS);
         let reader = Task(tokio::spawn(async move {
