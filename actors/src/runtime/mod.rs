@@ -238,6 +238,9 @@ fn open_journal(
     if recovered.state.start().zip(key.as_ref()).is_some_and(|(start, key)| start.refuses(key)) {
         return Err(Error::WrongKey(storage.to_string()).into());
     }
+    if let Some(snapshot) = &snapshot {
+        snapshot.prepare();
+    }
     // The limits may be lower than at the last start.
     retention.enforce(&*storage, u64::MAX, host.now()).ok();
     let journal =

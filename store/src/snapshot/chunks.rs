@@ -62,6 +62,17 @@ impl Chunks {
     }
 }
 
+/// Has sled allocate its 20 MiB of histograms, which it does on first use and then never touches.
+///
+/// On memory that is fresh from the system they stay out of the resident set. On memory that a large list has used, the
+/// allocator would clear them, and they would be resident for good. sled gives up on an empty file of this name just
+/// after that, and before it starts any thread.
+pub(super) fn allocate_histograms(empty_folder: &Path) -> io::Result<()> {
+    fs::write(empty_folder.join("snap.0"), [])?;
+    sled::Config::new().path(empty_folder).open().ok();
+    Ok(())
+}
+
 impl Write for Chunks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let disk = rustix::fs::statvfs(&self.folder)?;

@@ -29,6 +29,15 @@ impl Snapshot {
         Self(folder)
     }
 
+    /// Makes the later saves cost less memory. Call it at a start, before the caches fill.
+    pub fn prepare(&self) {
+        // One that is there has been loaded, which does as much.
+        if fs::create_dir(&self.0).is_ok() {
+            chunks::allocate_histograms(&self.0).ok();
+            self.discard();
+        }
+    }
+
     /// The saved state, unless there is none or it fails validation.
     pub fn load(&self) -> Option<State> {
         let read = |folder: &Path| {
