@@ -16,7 +16,7 @@ use decklog_store::{
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::Journal;
+use super::{BATCH_ENTRIES, Journal};
 use crate::{JournalStatus, host::between};
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
@@ -36,6 +36,8 @@ pub(crate) struct Writer {
     snapshot: Option<Snapshot>,
     retention: Retention,
     segment: Option<Segment>,
+    /// The emptied list of the last entries, for the next to be gathered in.
+    spare: Vec<Entry>,
     generation: Generation,
     /// Whether readers cannot make sense of new records until there is a checkpoint.
     needs_checkpoint: bool,
@@ -72,6 +74,7 @@ impl Writer {
             snapshot,
             retention,
             segment: None,
+            spare: Vec::new(),
             generation: Generation { checkpoint_bytes, appended_bytes, began },
             needs_checkpoint: recovered.loss.is_some(),
             snapshot_at: now + SNAPSHOT_INTERVAL,
@@ -95,11 +98,16 @@ impl Writer {
         let wants_snapshot = self.due_snapshot().is_some();
 
         let mut head = self.journal.head.lock();
-        let (entries, status) = (std::mem::take(&mut head.unwritten), head.status.clone());
+        let mut entries = std::mem::replace(&mut head.unwritten, std::mem::take(&mut self.spare));
+        let status = head.status.clone();
         let cut = (is_free && (wants_checkpoint || wants_snapshot)).then(|| head.state.clone());
         drop(head);
 
         let written = self.append(&entries, context);
+        entries.clear();
+        if entries.capacity() <= BATCH_ENTRIES {
+            self.spare = entries;
+        }
         match (status, written, cut) {
             (JournalStatus::Closed, ..) => self.finish(context),
             (_, Err(cause), _) => self.fail(&cause),

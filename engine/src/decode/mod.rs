@@ -2,7 +2,7 @@
 
 mod memory;
 
-use std::{fmt::Display, sync::Arc};
+use std::{cell::Cell, fmt::Display, sync::Arc};
 
 use decklog_store::{Kind, Object as Stored, SealingKey, withhold};
 use memory::Memory;
@@ -84,10 +84,20 @@ impl Decoder {
 /// serde_json's limit, which keeps a decoder within its stack.
 const MAX_DEPTH: usize = 127;
 
+/// The buffers for longer JSON than this are not kept.
+const MAX_KEPT_BYTES: usize = 64 << 10;
+
+thread_local! {
+    // Scratch space, which would otherwise be allocated and grown for each object.
+    static BUFFERS: Cell<Option<Buffers>> = const { Cell::new(None) };
+}
+
 /// simd-json tells each `Vec` its length beforehand, which makes a decoded Pod a fifth smaller.
 fn parse<T: DeserializeOwned>(mut json: Vec<u8>) -> Option<T> {
-    let mut buffers = Buffers::with_max_depth(json.len(), MAX_DEPTH);
-    simd_json::serde::from_slice_with_buffers(&mut json, &mut buffers).ok()
+    let mut buffers = BUFFERS.take().unwrap_or_else(|| Buffers::with_max_depth(json.len(), MAX_DEPTH));
+    let parsed = simd_json::serde::from_slice_with_buffers(&mut json, &mut buffers).ok()?;
+    BUFFERS.set((json.len() <= MAX_KEPT_BYTES).then_some(buffers));
+    Some(parsed)
 }
 
 /// Most CRDs let `spec` be left out, and `#[derive(CustomResource)]` does not.

@@ -29,22 +29,59 @@ const COMPRESSED: u8 = 1;
 const MARKER: [u8; 4] = *b"\xD1\xCEBK";
 const HEADER_BYTES: usize = 28;
 
-/// Encodes entries as blocks, and hands each to `emit`.
-pub(super) fn encode<E: AsRef<Entry>>(
-    entries: impl IntoIterator<Item = E>,
-    mut emit: impl FnMut(&[u8]) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut entries = entries.into_iter().peekable();
-    let (mut plain, mut fingerprints) = (Vec::new(), Vec::new());
-    while let Some(entry) = entries.next() {
-        codec::encode_entry(entry.as_ref(), &mut plain);
-        fingerprints.extend(focus::fingerprint(&entry.as_ref().record));
-        if plain.len() >= FULL_BYTES || entries.peek().is_none() {
-            emit(&seal(&plain, std::mem::take(&mut fingerprints), entry.as_ref().position))?;
-            plain.clear();
+/// Makes blocks. Its buffers serve again and again, since one of each size would pin a page of the allocator's.
+#[derive(Default)]
+pub(super) struct Encoder {
+    /// The entries of the next block.
+    pub(super) plain: Vec<u8>,
+    fingerprints: Vec<Fingerprint>,
+    block: Vec<u8>,
+}
+
+impl Encoder {
+    /// Encodes entries as blocks, and hands each to `emit`.
+    pub(super) fn encode<E: AsRef<Entry>>(
+        &mut self,
+        entries: impl IntoIterator<Item = E>,
+        mut emit: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut entries = entries.into_iter().peekable();
+        while let Some(entry) = entries.next() {
+            codec::encode_entry(entry.as_ref(), &mut self.plain);
+            self.fingerprints.extend(focus::fingerprint(&entry.as_ref().record));
+            if self.plain.len() >= FULL_BYTES || entries.peek().is_none() {
+                emit(self.seal(entry.as_ref().position))?;
+            }
         }
+        // One large entry must not leave its size behind.
+        if self.plain.capacity() > 16 * FULL_BYTES {
+            *self = Self::default();
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// Ends a block, whose last entry has this position.
+    pub(super) fn seal(&mut self, last: Position) -> &[u8] {
+        let Self { plain, fingerprints, block } = self;
+        fingerprints.sort_unstable();
+        fingerprints.dedup();
+        block.clear();
+        block.extend([0; HEADER_BYTES]);
+        // A full block has far fewer than 65,536 records.
+        block.extend((fingerprints.len() as u16).to_le_bytes());
+        block.extend(fingerprints.drain(..).flat_map(u16::to_le_bytes));
+        if plain.len() < WORTH_COMPRESSING {
+            block.push(PLAIN);
+            block.extend_from_slice(plain);
+        } else {
+            block.push(COMPRESSED);
+            dictionary::compress(plain, None, block);
+        }
+        let header = header(&block[HEADER_BYTES..], plain.len(), last);
+        block[..HEADER_BYTES].copy_from_slice(&header);
+        plain.clear();
+        block
+    }
 }
 
 impl AsRef<Entry> for Entry {
@@ -56,7 +93,8 @@ impl AsRef<Entry> for Entry {
 /// Writes a file's blocks again, with the small ones joined and compressed. False if there is nothing to gain, or if
 /// the file is damaged, which must stay to be seen.
 pub(super) fn join(reader: &mut Reader, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<bool> {
-    let (mut plain, mut fingerprints, mut last) = (Vec::new(), Vec::new(), 0);
+    let mut joined = Encoder::default();
+    let mut last = 0;
     let mut has_joined = false;
     loop {
         let block = match reader.next()? {
@@ -66,49 +104,33 @@ pub(super) fn join(reader: &mut Reader, mut emit: impl FnMut(&[u8]) -> io::Resul
         };
         let small = block.as_ref().and_then(|block| Some((block, block.parts()?.1.strip_prefix(&[PLAIN])?)));
         if let Some((block, entries)) = small {
-            has_joined |= !plain.is_empty();
-            plain.extend_from_slice(entries);
-            fingerprints.extend(block.fingerprints());
+            has_joined |= !joined.plain.is_empty();
+            joined.plain.extend_from_slice(entries);
+            joined.fingerprints.extend(block.fingerprints());
             last = block.last;
         }
-        if plain.len() >= FULL_BYTES || (small.is_none() && !plain.is_empty()) {
-            emit(&seal(&plain, std::mem::take(&mut fingerprints), last))?;
-            plain.clear();
+        if joined.plain.len() >= FULL_BYTES || (small.is_none() && !joined.plain.is_empty()) {
+            emit(joined.seal(last))?;
         }
         match &block {
-            Some(block) if small.is_none() => emit(&with_header(&block.payload, block.size, block.last))?,
+            Some(block) if small.is_none() => {
+                emit(&[&header(&block.payload, block.size, block.last)[..], &block.payload].concat())?;
+            }
             Some(_) => {}
             None => return Ok(has_joined),
         }
     }
 }
 
-pub(super) fn seal(plain: &[u8], mut fingerprints: Vec<Fingerprint>, last: Position) -> Vec<u8> {
-    fingerprints.sort_unstable();
-    fingerprints.dedup();
-    // A full block has far fewer than 65,536 records.
-    let listed = [fingerprints.len() as u16].into_iter().chain(fingerprints);
-    let mut payload: Vec<u8> = listed.flat_map(u16::to_le_bytes).collect();
-    if plain.len() < WORTH_COMPRESSING {
-        payload.push(PLAIN);
-        payload.extend_from_slice(plain);
-    } else {
-        payload.push(COMPRESSED);
-        payload.extend(dictionary::compress(plain, None));
-    }
-    with_header(&payload, plain.len(), last)
-}
-
-fn with_header(payload: &[u8], size: usize, last: Position) -> Vec<u8> {
-    let mut block = Vec::with_capacity(HEADER_BYTES + payload.len());
-    block.extend(MARKER);
-    block.extend((payload.len() as u32).to_le_bytes());
-    block.extend((size as u32).to_le_bytes());
-    block.extend(last.to_le_bytes());
-    block.extend(crc32fast::hash(payload).to_le_bytes());
-    block.extend(crc32fast::hash(&block).to_le_bytes());
-    block.extend_from_slice(payload);
-    block
+fn header(payload: &[u8], size: usize, last: Position) -> Vec<u8> {
+    let mut header = Vec::with_capacity(HEADER_BYTES);
+    header.extend(MARKER);
+    header.extend((payload.len() as u32).to_le_bytes());
+    header.extend((size as u32).to_le_bytes());
+    header.extend(last.to_le_bytes());
+    header.extend(crc32fast::hash(payload).to_le_bytes());
+    header.extend(crc32fast::hash(&header).to_le_bytes());
+    header
 }
 
 /// What a file holds next.

@@ -15,7 +15,7 @@ pub(crate) fn encode(state: &State, mut emit: impl FnMut(&[u8]) -> io::Result<()
     let mut emit = |bytes: &[u8]| emit(bytes).map(|()| length += bytes.len() as u64);
     emit(&files::header(FORMAT, state.time()))?;
     let entries = state.outline().into_iter().chain(state.objects()).chain(state.applies()).chain([state.end()]);
-    block::encode(entries, emit)?;
+    block::Encoder::default().encode(entries, emit)?;
     Ok(length)
 }
 

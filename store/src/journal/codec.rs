@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::MAX_BLOCK_BYTES;
 use crate::{Entry, Position, Record};
 
+/// The number of [`Record::Unknown`] among the variants.
+const UNKNOWN_TAG: u32 = 29;
+
 /// Without a limit, a corrupt length would abort the process.
 fn config() -> impl Config {
     config::standard().with_limit::<MAX_BLOCK_BYTES>()
@@ -48,10 +51,8 @@ pub(super) fn decode_entry(bytes: &mut &[u8], format: u32) -> Option<Entry> {
 /// An entry whose kind of record was added after [`Record::Unknown`]. Any other that does not decode is damage.
 fn unknown(mut entry: &[u8]) -> Option<Entry> {
     let (position, microseconds, tag): (Position, i64, u32) = decode(&mut entry)?;
-    let mut last_known = Vec::new();
-    encode(&Record::Unknown, &mut last_known);
     let time = Timestamp::from_microsecond(microseconds).ok()?;
-    (tag > decode::<u32>(&mut &last_known[..])?).then(|| Entry::new(position, time, Record::Unknown))
+    (tag > UNKNOWN_TAG).then(|| Entry::new(position, time, Record::Unknown))
 }
 
 #[cfg(test)]
@@ -75,6 +76,9 @@ mod tests {
         assert!(matches!((first.position, first.record), (7, Record::Unknown)) && first.time == time);
         assert!(matches!((second.position, second.record), (8, Record::Stopped)) && rest.is_empty());
 
+        let mut tag = Vec::new();
+        encode(&Record::Unknown, &mut tag);
+        assert_eq!(decode(&mut &tag[..]), Some(UNKNOWN_TAG));
         let mut cut_off = Vec::new();
         encode(&(9_u64, time.as_microsecond(), 0_u32), &mut cut_off);
         assert!(unknown(&cut_off).is_none());

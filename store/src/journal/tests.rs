@@ -270,7 +270,10 @@ fn a_block_past_the_limit_is_refused_by_name() {
     let memory = Memory::default();
     Recorder::new(memory.clone());
     let mut files = memory.files();
-    files.values_mut().for_each(|file| file.extend(block::seal(&vec![0; MAX_BLOCK_BYTES + 1], Vec::new(), 2)));
+    let mut encoder = block::Encoder::default();
+    encoder.plain = vec![0; MAX_BLOCK_BYTES + 1];
+    let huge = encoder.seal(2);
+    files.values_mut().for_each(|file| file.extend(huge));
     let (_, damage) = read(&mut History::open(Arc::new(Memory::from(files))).unwrap());
     assert!(damage[0].problem.contains("past the limit of 64 MiB"), "{damage:?}");
 }

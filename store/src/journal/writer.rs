@@ -1,6 +1,6 @@
 //! Writes segments and checkpoints.
 
-use std::{io, sync::Arc};
+use std::{cell::RefCell, io, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -18,6 +18,11 @@ use crate::{
 /// Nothing is ever appended after a failed write or a restart, so a torn block is always the end of its segment.
 #[derive(Clone)]
 pub struct Segment(Arc<dyn File>);
+
+thread_local! {
+    // Scratch space of the one thread that appends.
+    static ENCODER: RefCell<block::Encoder> = RefCell::default();
+}
 
 impl Segment {
     /// Starts the segment whose first entry will have this position.
@@ -39,7 +44,11 @@ impl Segment {
 
     /// Hands entries to the operating system, and tells `progress` the length of each block as it goes.
     pub fn append(&self, entries: &[Entry], mut progress: impl FnMut(u64)) -> io::Result<()> {
-        block::encode(entries, |block| self.0.append(block).map(|()| progress(block.len() as u64)))
+        // Taken, so that a panic leaves none of its entries to the next call.
+        let mut encoder = ENCODER.take();
+        encoder.encode(entries, |block| self.0.append(block).map(|()| progress(block.len() as u64)))?;
+        ENCODER.set(encoder);
+        Ok(())
     }
 
     /// Waits until what was appended would outlive a power cut.

@@ -22,6 +22,9 @@ pub(super) fn between(mut old: &[u8], mut new: &[u8], limit: usize) -> Option<Ve
             return Some(edits);
         }
         let (dropped, inserted) = realign(old, new, limit.checked_sub(edits.len())?)?;
+        // They often agree again some way before the anchor.
+        let shared = common_suffix(&old[..dropped], &new[..inserted]);
+        let (dropped, inserted) = (dropped - shared, inserted - shared);
         [kept, dropped, inserted].into_iter().for_each(|count| encode_varint(count as u64, &mut edits));
         edits.extend(&new[..inserted]);
         (old, new) = (&old[dropped..], &new[inserted..]);
@@ -67,6 +70,10 @@ fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     let chunks = std::iter::zip(a.as_chunks::<32>().0, b.as_chunks::<32>().0);
     let whole = 32 * chunks.take_while(|(a, b)| a == b).count();
     whole + std::iter::zip(&a[whole..], &b[whole..]).take_while(|(a, b)| a == b).count()
+}
+
+fn common_suffix(a: &[u8], b: &[u8]) -> usize {
+    std::iter::zip(a.iter().rev(), b.iter().rev()).take_while(|(a, b)| a == b).count()
 }
 
 #[cfg(test)]

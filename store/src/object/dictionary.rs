@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     fmt,
+    io::Cursor,
     sync::{Arc, OnceLock},
 };
 
@@ -47,8 +48,12 @@ impl fmt::Debug for Dictionary {
     }
 }
 
-pub(crate) fn compress(plain: &[u8], dictionary: Option<&Dictionary>) -> Vec<u8> {
-    let mut packed = Vec::with_capacity(compress_bound(plain.len()));
+/// Appends a frame to `into`.
+pub(crate) fn compress(plain: &[u8], dictionary: Option<&Dictionary>, into: &mut Vec<u8>) {
+    into.reserve(compress_bound(plain.len()));
+    let end = into.len();
+    let mut packed = Cursor::new(into);
+    packed.set_position(end as u64);
     COMPRESSOR
         .with_borrow_mut(|context| match dictionary {
             Some(Dictionary { bytes, for_writing, .. }) => context.compress_using_cdict(
@@ -59,7 +64,6 @@ pub(crate) fn compress(plain: &[u8], dictionary: Option<&Dictionary>) -> Vec<u8>
             None => context.compress(&mut packed, plain, LEVEL),
         })
         .expect("the buffer holds the worst case");
-    packed
 }
 
 /// Gives nothing unless `packed` is a frame of at most `size` bytes made with this dictionary.
@@ -76,7 +80,7 @@ pub(crate) fn decompress(packed: &[u8], size: usize, dictionary: Option<&Diction
 
 /// Collects a cache's first objects until there is enough for a dictionary.
 ///
-/// zstd's own trainer would make objects a tenth smaller, and take 10 MB and a tenth of a second for each cache.
+/// zstd's own trainer would make objects an eighth smaller, and take 10 MB and 20 ms for each cache.
 #[derive(Default)]
 pub struct Trainer {
     objects: Vec<Arc<Object>>,

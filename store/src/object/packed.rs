@@ -51,7 +51,9 @@ impl Packed {
             }
             // Copied, because shrinking in place would leave the allocator a hole per object.
             Packing::Compressed(dictionary) => {
-                (dictionary::compress(json, dictionary.map(Arc::as_ref)).as_slice().into(), dictionary)
+                let mut frame = Vec::new();
+                dictionary::compress(json, dictionary.map(Arc::as_ref), &mut frame);
+                (frame.as_slice().into(), dictionary)
             }
         };
         Self {
