@@ -56,7 +56,9 @@ fn saves_and_loads_take_bounded_memory_and_leave_nothing_behind() {
     let snapshot = Snapshot::new(root.path().join("snapshot"));
     let (mut state, scope) = (State::default(), Arc::new(Scope::all(Kind::namespaced("v1", "Pod", "pods"))));
     add(&mut state, Record::Opened { cluster: "".into(), scope: scope.clone() });
-    // sled sets up its threads and statics once.
+    let (_, histograms) = heap_taken(|| snapshot.prepare());
+    assert!(histograms > 16 * MIB && !root.path().join("snapshot").exists(), "it allocated {histograms} bytes");
+    // sled sets up its threads once.
     snapshot.save(&state).unwrap();
 
     for _ in 0..4 {

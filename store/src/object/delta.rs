@@ -95,6 +95,12 @@ mod tests {
         assert_eq!(between(&old, &[b'x'; 1001], 1000), None);
     }
 
+    #[test]
+    fn an_edit_ends_where_the_texts_agree_again() {
+        let text = |node: &str| format!(r#"{{"node":"{node}.eu-west-1.compute.internal","phase":"Running"}}"#);
+        assert_eq!(between(text("a").as_bytes(), text("b").as_bytes(), 100).unwrap(), [9, 1, 1, b'b']);
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
