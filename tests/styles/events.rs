@@ -124,6 +124,12 @@ async fn a_backlog_collapses_updates_and_is_reported(stage: Stage) {
         stage.put("a", json!({"data": {"v": number.to_string()}})).await;
     }
     catch_up(&stage, &engine).await;
+    // The controller hears of a change after the cache has it.
+    eventually("the updates have collapsed", async || {
+        ensure!(engine.status().controllers[0].collapses > 0);
+        Ok(())
+    })
+    .await;
     assert_eq!(engine.status().controllers[0].collapses, 1);
     ledger.is_down.store(false, Relaxed);
     stage.delete("a").await;
