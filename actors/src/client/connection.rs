@@ -95,6 +95,8 @@ pub(crate) struct Connection {
     /// How long the server may stay silent on anything but a watch.
     timeout: Duration,
     warned_of_identity: Arc<AtomicBool>,
+    /// Whether an uncompressed page of a list has ever been slow, or cut off.
+    pub(super) is_slow: Arc<AtomicBool>,
     pub(crate) traffic: Arc<Traffic>,
 }
 
@@ -131,7 +133,14 @@ impl Connection {
             }
         };
         let traffic = Arc::new(Traffic { host, requests: Mutex::default() });
-        Ok(Self { cluster, client: Ok(client), timeout, warned_of_identity: Arc::default(), traffic })
+        Ok(Self {
+            cluster,
+            client: Ok(client),
+            timeout,
+            warned_of_identity: Arc::default(),
+            is_slow: Arc::default(),
+            traffic,
+        })
     }
 
     /// A cluster that is known to exist, with no way to it.
@@ -141,6 +150,7 @@ impl Connection {
             client: Err(problem),
             timeout: Duration::ZERO,
             warned_of_identity: Arc::default(),
+            is_slow: Arc::default(),
             traffic: Arc::default(),
         }
     }

@@ -1,5 +1,7 @@
 //! A consistent list, handed over one object at a time so that no page is ever held whole.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use decklog_store::{
     Scope,
     object::{MAX_BYTES, ScanError, Scanner},
@@ -12,8 +14,8 @@ use tokio::time::Instant;
 use super::{ApiError, Connection, connection::Compression};
 
 const PAGE_SIZE: &str = "500";
-/// A server takes longer to compress a page than a fast network takes to carry it. Below this many bytes a second, the
-/// later pages are compressed.
+/// A server takes longer to compress a page than a fast network takes to carry it. So a list's later pages are not
+/// compressed, until one arrives at less than this many bytes a second.
 const FAST_NETWORK: f64 = 20e6;
 /// A cut-off object is scanned again from its start, so scanning waits for this much.
 const SCAN_BYTES: usize = 256 << 10;
@@ -46,15 +48,20 @@ pub(super) async fn pages(
     mut read: impl AsyncFnMut(Response<Body>) -> Result<PageEnd, ApiError>,
 ) -> Result<String, ApiError> {
     let mut token = String::new();
-    let mut compression = Compression::None;
     loop {
+        // Most lists have one page, which then costs no network more than it must.
+        let is_compressed = token.is_empty() || connection.is_slow.load(Relaxed);
+        let compression = if is_compressed { Compression::Gzip } else { Compression::None };
         let response =
             connection.open(scope, encoding, compression, &[("limit", PAGE_SIZE), ("continue", &token)]).await?;
         let began = Instant::now();
-        let end = read(response).await?;
-        if (end.bytes as f64) < FAST_NETWORK * began.elapsed().as_secs_f64() {
-            compression = Compression::Gzip;
+        let end = read(response).await;
+        // A server cuts off a page that takes too long.
+        let was_fast = end.as_ref().is_ok_and(|end| end.bytes as f64 >= FAST_NETWORK * began.elapsed().as_secs_f64());
+        if !is_compressed && !was_fast {
+            connection.is_slow.store(true, Relaxed);
         }
+        let end = end?;
         if end.token.is_empty() {
             return Ok(end.version);
         }
@@ -168,14 +175,14 @@ mod tests {
 
     use super::*;
 
-    /// Lists three pages of 1 MB that each take this long to arrive, and says which were asked for uncompressed.
+    /// Twice lists three pages of 1 MB that each take this long to arrive, and says which were asked for uncompressed.
     async fn are_uncompressed(delay: Duration) -> Vec<bool> {
         let asked = Arc::new(Mutex::new(Vec::new()));
         let noted = asked.clone();
         let server = tower::service_fn(move |request: http::Request<Body>| {
             let mut asked = noted.lock();
             asked.push(request.headers().get("accept-encoding").is_some_and(|value| value == "identity"));
-            let token = if asked.len() < 3 { "more" } else { "" };
+            let token = if !asked.len().is_multiple_of(3) { "more" } else { "" };
             let page = format!(r#"{{"metadata":{{"continue":"{token}"}},"padding":"{}"}}"#, "x".repeat(1_000_000));
             let body = Box::pin(futures::stream::once(async move {
                 tokio::time::sleep(delay).await;
@@ -184,14 +191,16 @@ mod tests {
             std::future::ready(Ok::<_, Infallible>(Response::new(StreamBody::new(body))))
         });
         let connection = Connection::new("".into(), kube::Client::new(server, "").into(), Duration::MAX).unwrap();
-        list(&connection, &Scope::all(Kind::namespaced("v1", "Pod", "pods")), |_| {}).await.unwrap();
+        for _ in 0..2 {
+            list(&connection, &Scope::all(Kind::namespaced("v1", "Pod", "pods")), |_| {}).await.unwrap();
+        }
         asked.lock().clone()
     }
 
     #[tokio::test(start_paused = true)]
-    async fn pages_are_compressed_only_on_a_slow_network() {
-        assert_eq!(are_uncompressed(Duration::from_millis(10)).await, [true; 3]);
-        assert_eq!(are_uncompressed(Duration::from_millis(100)).await, [true, false, false]);
+    async fn later_pages_are_compressed_only_on_a_slow_network() {
+        assert_eq!(are_uncompressed(Duration::from_millis(10)).await, [false, true, true, false, true, true]);
+        assert_eq!(are_uncompressed(Duration::from_millis(100)).await, [false, true, false, false, false, false]);
     }
 
     #[test]
