@@ -38,6 +38,7 @@ async fn a_recording_is_read_while_it_grows_and_prints_what_kubectl_would() {
     assert!(journal("get", &["secret/s"]).stdout.contains("password: d2l0aGhlbGQ="));
     assert!(journal("get", &["cm", "gone"]).exits(1).stderr.contains("does not exist"));
     assert!(journal("get", &["pods"]).exits(2).stderr.contains("it has configmaps, secrets, widgets"));
+    assert_eq!(recorder.log.lines("sled"), [""; 0]);
     recorder.stop().await;
 
     let (text, json) = (journal("log", &[]).exits(0).stdout, journal("log", &["--json"]).exits(0).json_lines());

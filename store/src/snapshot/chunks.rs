@@ -15,6 +15,8 @@ const CHUNKS_PER_TREE: u64 = 8;
 pub(super) const CHUNK_BYTES: usize = SEGMENT_BYTES / 4 / CHUNKS_PER_TREE as usize - 1024;
 /// sled is closed after this many. Whatever its cache's limit, it keeps hundreds of pages of any size until then.
 const CHUNKS_PER_SITTING: u64 = 8 * CHUNKS_PER_TREE;
+/// sled logs an error if its cache's limit, 1 GiB by default, is above the container's.
+const CACHE_BYTES: u64 = 16 << 20;
 /// A save gives up with this much of the disk left, so that it does not cost the journal a gap.
 const SPARE_BYTES: u64 = 8 << 20;
 /// Each frees up to eight batches of garbage, which is more than a sitting leaves.
@@ -40,9 +42,7 @@ impl Chunks {
         }
         let db = match &mut self.db {
             Some(db) => db,
-            closed => closed.insert(
-                sled::Config::new().path(&self.folder).segment_size(SEGMENT_BYTES).flush_every_ms(None).open()?,
-            ),
+            closed => closed.insert(config(&self.folder).open()?),
         };
         let place = (db.open_tree((self.next / CHUNKS_PER_TREE).to_be_bytes())?, self.next.to_be_bytes());
         self.next += 1;
@@ -65,12 +65,16 @@ impl Chunks {
 /// Has sled allocate its 20 MiB of histograms, which it does on first use and then never touches.
 ///
 /// On memory that is fresh from the system they stay out of the resident set. On memory that a large list has used, the
-/// allocator would clear them, and they would be resident for good. sled gives up on an empty file of this name just
-/// after that, and before it starts any thread.
+/// allocator would clear them, and they would be resident for good. sled fails to read a folder of this name just after
+/// that, in silence and before it starts any thread.
 pub(super) fn allocate_histograms(empty_folder: &Path) -> io::Result<()> {
-    fs::write(empty_folder.join("snap.0"), [])?;
-    sled::Config::new().path(empty_folder).open().ok();
+    fs::create_dir(empty_folder.join("snap.0"))?;
+    config(empty_folder).open().ok();
     Ok(())
+}
+
+fn config(folder: &Path) -> sled::Config {
+    sled::Config::new().path(folder).segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES).flush_every_ms(None)
 }
 
 impl Write for Chunks {
