@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-use decklog::Predicate;
+use decklog::{Engine, Predicate};
 use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 
 use crate::support::*;
@@ -144,6 +144,27 @@ fn scene_map(scene: &Scene<'_>, name: &str) -> ConfigMap {
     map
 }
 
+/// Starts an observer whose predicate has to pass the gate.
+async fn start_gated_observer(scene: &Scene<'_>, gate: &Gate, seen: &Seen<String>) -> Engine {
+    let gate = gate.clone();
+    let waits = Predicate::new(move |_, _| {
+        gate.pass();
+        true
+    });
+    let options = scene.options().timeouts(Timeouts { blocked: SECOND / 2, ..Timeouts::default() });
+    scene.start_with(app(observer(seen).when(waits)), options).await
+}
+
+/// Blocks the observer at its gate, which must be shut, and sends it more than its inbox holds.
+async fn overflow_inbox(scene: &Scene<'_>, engine: &Engine) {
+    scene.put("first", "1").await;
+    scene.log.line("has blocked its thread").await;
+    let host = engine.context();
+    for _ in 0..70_000 {
+        host.enqueue("observer", (&scene.namespace, "first")).unwrap();
+    }
+}
+
 #[tokio::test]
 #[expect(clippy::await_holding_lock, reason = "that is what blocks the controller")]
 async fn a_controller_whose_inbox_overflows_catches_up_from_the_caches() {
@@ -152,21 +173,11 @@ async fn a_controller_whose_inbox_overflows_catches_up_from_the_caches() {
         scene.put(name, "1").await;
     }
     let (gate, seen) = (Gate::default(), Seen::new());
-    let shared = gate.clone();
-    let waits = Predicate::new(move |_, _| {
-        shared.pass();
-        true
-    });
-    let options = scene.options().timeouts(Timeouts { blocked: SECOND / 2, ..Timeouts::default() });
-    let engine = scene.start_with(app(observer(&seen).when(waits)), options).await;
+    let engine = start_gated_observer(&scene, &gate, &seen).await;
     seen.at_least(6).await;
 
     let (shut, host) = (gate.0.write(), engine.context());
-    scene.put("first", "1").await;
-    scene.log.line("has blocked its thread").await;
-    for _ in 0..70_000 {
-        host.enqueue("observer", (&scene.namespace, "first")).unwrap();
-    }
+    overflow_inbox(&scene, &engine).await;
     host.enqueue("observer", (&scene.namespace, "enqueued")).unwrap();
     host.enqueue_after("observer", (&scene.namespace, "delayed"), SECOND / 1000).unwrap();
     scene.put("brief", "1").await;
@@ -194,24 +205,14 @@ async fn a_successor_loses_its_predecessors_timer_even_if_the_inbox_is_full() {
     let Some(scene) = Scene::new().await else { return };
     scene.put("a", "1").await;
     let (gate, seen) = (Gate::default(), Seen::new());
-    let shared = gate.clone();
-    let waits = Predicate::new(move |_, _| {
-        shared.pass();
-        true
-    });
-    let options = scene.options().timeouts(Timeouts { blocked: SECOND / 2, ..Timeouts::default() });
-    let engine = scene.start_with(app(observer(&seen).when(waits)), options).await;
+    let engine = start_gated_observer(&scene, &gate, &seen).await;
     seen.at_least(1).await;
     let host = engine.context();
     host.enqueue_after("observer", (&scene.namespace, "a"), HOUR).unwrap();
     until("it has the timer", || engine.status().controllers[0].next_due.is_some()).await;
 
     let shut = gate.0.write();
-    scene.put("first", "1").await;
-    scene.log.line("has blocked its thread").await;
-    for _ in 0..70_000 {
-        host.enqueue("observer", (&scene.namespace, "first")).unwrap();
-    }
+    overflow_inbox(&scene, &engine).await;
     scene.proxy.on_open_watches(Match::watches(), Fault::Silence).await;
     scene.delete::<ConfigMap>("a").await;
     host.create(&scene_map(&scene, "a")).await.unwrap();
