@@ -95,7 +95,7 @@ pub(crate) struct Connection {
     /// How long the server may stay silent on anything but a watch.
     timeout: Duration,
     warned_of_identity: Arc<AtomicBool>,
-    /// Whether an uncompressed page of a list has ever been slow, or cut off.
+    /// Whether an uncompressed page of a list has ever been slow.
     pub(super) is_slow: Arc<AtomicBool>,
     pub(crate) traffic: Arc<Traffic>,
 }

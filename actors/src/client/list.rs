@@ -1,6 +1,6 @@
 //! A consistent list, handed over one object at a time so that no page is ever held whole.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use decklog_store::{
     Scope,
@@ -17,6 +17,10 @@ const PAGE_SIZE: &str = "500";
 /// A server takes longer to compress a page than a fast network takes to carry it. So a list's later pages are not
 /// compressed, until one arrives at less than this many bytes a second.
 const FAST_NETWORK: f64 = 20e6;
+/// The time of a shorter page than this is mostly the network's delay, which says nothing of its speed.
+const TELLING_BYTES: usize = 256 << 10;
+/// A page that is cut off after this long was cut off for being slow, as a server does after a minute.
+const SLOW_PAGE: Duration = Duration::from_secs(5);
 /// A cut-off object is scanned again from its start, so scanning waits for this much.
 const SCAN_BYTES: usize = 256 << 10;
 /// An object past the limit is skipped by name. One past this, the reader gives up on.
@@ -56,9 +60,7 @@ pub(super) async fn pages(
             connection.open(scope, encoding, compression, &[("limit", PAGE_SIZE), ("continue", &token)]).await?;
         let began = Instant::now();
         let end = read(response).await;
-        // A server cuts off a page that takes too long.
-        let was_fast = end.as_ref().is_ok_and(|end| end.bytes as f64 >= FAST_NETWORK * began.elapsed().as_secs_f64());
-        if !is_compressed && !was_fast {
+        if !is_compressed && was_slow(end.as_ref().ok().map(|end| end.bytes), began.elapsed()) {
             connection.is_slow.store(true, Relaxed);
         }
         let end = end?;
@@ -66,6 +68,14 @@ pub(super) async fn pages(
             return Ok(end.version);
         }
         token = end.token;
+    }
+}
+
+/// Judges the network by a page of this many bytes, or by one that was cut off.
+fn was_slow(bytes: Option<usize>, took: Duration) -> bool {
+    match bytes {
+        Some(bytes) => bytes >= TELLING_BYTES && (bytes as f64) < FAST_NETWORK * took.as_secs_f64(),
+        None => took >= SLOW_PAGE,
     }
 }
 
@@ -167,7 +177,7 @@ impl Page {
 
 #[cfg(test)]
 mod tests {
-    use std::{convert::Infallible, sync::Arc, time::Duration};
+    use std::{convert::Infallible, sync::Arc};
 
     use decklog_store::Kind;
     use http_body_util::StreamBody;
@@ -201,6 +211,12 @@ mod tests {
     async fn later_pages_are_compressed_only_on_a_slow_network() {
         assert_eq!(are_uncompressed(Duration::from_millis(10)).await, [false, true, true, false, true, true]);
         assert_eq!(are_uncompressed(Duration::from_millis(100)).await, [false, true, false, false, false, false]);
+    }
+
+    #[test]
+    fn a_short_page_or_an_early_failure_says_nothing_of_the_network() {
+        assert!(!was_slow(Some(1000), Duration::from_millis(100)));
+        assert!(!was_slow(None, Duration::from_millis(100)) && was_slow(None, Duration::from_secs(60)));
     }
 
     #[test]

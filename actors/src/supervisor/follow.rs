@@ -3,7 +3,7 @@
 use std::{pin::pin, rc::Rc, time::Duration};
 
 use actix::Addr;
-use decklog_store::{Availability, Cache};
+use decklog_store::{Availability, Cache, object::Unpacked};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Config, KindSupervisor, Shared, WatchEvent, Watched, intake::Intake, sync::sync};
@@ -38,6 +38,7 @@ pub(super) async fn follow(shared: Rc<Shared>, supervisor: Addr<KindSupervisor>)
             follower.watch_until_stale(schema, audit_at).await
         };
         let outcome = followed.await;
+        follower.intake.unpacked = Unpacked::default();
         health.lock().watching = false;
         let Err(error) = outcome else { continue };
 
@@ -86,6 +87,7 @@ impl Follower<'_> {
         let Config { host, timeouts, journal, connection, scope, .. } = config;
         let mut may_lag = true;
         loop {
+            self.intake.unpacked = Unpacked::default();
             let duration = Duration::from_secs(jittered(bounded(timeouts.watch), host.random()).as_secs().max(1));
             let mut watch = Watch::open(connection, scope, &self.version, duration).await?;
             health.lock().set(None, Availability::Ready);
@@ -150,6 +152,9 @@ impl Follower<'_> {
         } else if is_removal && let Some(last_known) = cache.slot(&key).and_then(|slot| slot.watched()) {
             // A removal counts even if the object's last state is too large to keep.
             events.push(WatchEvent { object: last_known.clone(), json: None, is_removal });
+        }
+        if is_removal {
+            self.intake.unpacked.forget(&key);
         }
     }
 }

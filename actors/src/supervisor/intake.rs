@@ -6,7 +6,7 @@ use actix::Addr;
 use decklog_store::{
     Cache, Key, Object,
     cache::{Overlay, Slot},
-    object::{Dictionary, InvalidObject, Packing, Parsed, Trainer},
+    object::{Dictionary, InvalidObject, Packing, Parsed, Trainer, Unpacked},
 };
 
 use super::{KindSupervisor, Shared, Trained};
@@ -23,6 +23,7 @@ pub(super) struct Intake<'a> {
     trainer: Trainer,
     /// The last object made. In a first list, the next is often its sibling.
     last: Option<Arc<Object>>,
+    pub(super) unpacked: Unpacked,
     /// How many objects a list has brought that are not yet in the cache.
     pub(super) listed: usize,
 }
@@ -30,7 +31,15 @@ pub(super) struct Intake<'a> {
 impl<'a> Intake<'a> {
     pub(super) fn new(shared: &'a Shared, supervisor: Addr<KindSupervisor>) -> Self {
         let dictionary = shared.view().dictionary().cloned();
-        Self { shared, supervisor, dictionary, trainer: Trainer::default(), last: None, listed: 0 }
+        Self {
+            shared,
+            supervisor,
+            dictionary,
+            trainer: Trainer::default(),
+            last: None,
+            unpacked: Unpacked::default(),
+            listed: 0,
+        }
     }
 
     /// Finds an object's metadata. One bad object is reported and holds up no other.
@@ -49,9 +58,10 @@ impl<'a> Intake<'a> {
     /// whatever was decoded from it or indexed for it.
     pub(super) fn event(&mut self, cache: &Cache, parsed: &Parsed<'_>, key: Key) -> Option<(Arc<Object>, Vec<u8>)> {
         let slot = cache.slot(&key);
+        // A dictionary is trained on the objects that are made here, so none serves again until there is one.
         if let Some(Overlay::Present(shown)) = slot.and_then(Slot::overlay)
             && (shown.uid(), shown.version()) == (parsed.uid(), parsed.version())
-            && !self.needs_samples(cache, parsed)
+            && !packing(self.objects(cache), parsed, self.dictionary.as_ref()).lacks_dictionary()
         {
             return Some((shown.clone(), parsed.normalized(&cache.scope().kind, &cache.scope().form)));
         }
@@ -66,10 +76,11 @@ impl<'a> Intake<'a> {
         key: Key,
     ) -> Option<(Arc<Object>, Vec<u8>)> {
         let similar = near.or(self.last.as_ref()).map(Arc::as_ref);
-        let made = Object::like(similar, parsed, key, cache.scope(), self.packing(cache, parsed));
+        let packing = packing(self.objects(cache), parsed, self.dictionary.as_ref());
+        let made = Object::like_with(&mut self.unpacked, similar, parsed, key, cache.scope(), packing);
         let (object, json) = made.inspect_err(|error| self.report(error)).ok()?;
         let object = Arc::new(object);
-        if self.needs_samples(cache, parsed)
+        if packing.lacks_dictionary()
             && let Some(dictionary) = self.trainer.sample(&object).map(Arc::new)
         {
             self.supervisor.do_send(Trained(dictionary.clone()));
@@ -79,13 +90,9 @@ impl<'a> Intake<'a> {
         Some((object, json))
     }
 
-    fn packing(&self, cache: &Cache, parsed: &Parsed<'_>) -> Packing<'_> {
-        packing(cache.slots().len().max(self.listed), parsed, self.dictionary.as_ref())
-    }
-
-    /// Whether it compresses such an object, and has no dictionary for that yet.
-    fn needs_samples(&self, cache: &Cache, parsed: &Parsed<'_>) -> bool {
-        matches!(self.packing(cache, parsed), Packing::Compressed(None))
+    /// How many the cache has, or is about to.
+    fn objects(&self, cache: &Cache) -> usize {
+        cache.slots().len().max(self.listed)
     }
 
     fn report(&self, error: &InvalidObject) {

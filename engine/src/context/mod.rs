@@ -131,7 +131,6 @@ impl Context {
             Some(arrived) => from_json(kind, object.key(), &arrived.json),
             None => self.decoder().once(kind, object),
         };
-        let decoded = decoded;
         // No change will come to take a deleted object's key out again.
         if decoded.is_err() && self.object.is_some() {
             self.declared.undecodable.lock().insert(object.key().clone());

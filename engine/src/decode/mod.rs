@@ -51,6 +51,12 @@ impl Decoder {
         from_json(kind, object.key(), &object.json())
     }
 
+    /// Decodes an object unless that has been done, and does not remember it.
+    pub(crate) fn peek<K: Object>(&self, kind: &Kind, object: &Arc<Stored>) -> Result<Arc<K>> {
+        let known = self.memory.lock().get(object, Reading::Event);
+        known.map_or_else(|| self.once(kind, object).map(Arc::new), Ok)
+    }
+
     /// Decodes an object for a predicate or a map function.
     pub(crate) fn shared<K: Object>(&self, kind: &Kind, object: &Arc<Stored>) -> Result<Arc<K>> {
         self.read(kind, object, Reading::Event)

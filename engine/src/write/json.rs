@@ -136,6 +136,20 @@ fn without_metadata(mut object: Value, names: &[&str]) -> Value {
     object
 }
 
+/// Whether two values are equal if a member that is null counts as absent.
+pub(crate) fn is_same_but_for_nulls(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(of_a), Value::Object(of_b)) => {
+            of_a.iter().all(|(name, a)| is_same_but_for_nulls(a, &b[name]))
+                && of_b.iter().all(|(name, b)| b.is_null() || of_a.contains_key(name))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same_but_for_nulls(a, b))
+        }
+        _ => a == b,
+    }
+}
+
 pub(crate) fn without_nulls(value: Value) -> Value {
     match value {
         Value::Object(members) => {

@@ -196,16 +196,18 @@ impl Context {
     }
 
     /// Gives the body of a successful response.
-    pub(crate) async fn exchange(&self, mut request: Request) -> Result<String> {
-        let body = std::mem::take(&mut request.body);
-        if body.len() > MAX_VALUE_BYTES {
+    pub(crate) async fn exchange(&self, request: Request) -> Result<String> {
+        if request.body.len() > MAX_VALUE_BYTES {
             return Err(format!("cannot {request}: its body is past the limit of {} MiB", MAX_VALUE_BYTES >> 20).into());
         }
-        match self.backend.request(Request { body, ..request.clone() }).await {
+        // Only what an error names is kept.
+        let named = Request::new(request.verb, request.kind.clone(), request.key.clone());
+        let named = Request { subresource: request.subresource.clone(), ..named };
+        match self.backend.request(request).await {
             Answer::Response(response) if response.is_success() => Ok(response.body),
-            Answer::Response(response) => Err(Error::refused(&request, &response)),
-            Answer::Lost(reason) => Err(format!("no answer to {request}: {reason}").into()),
-            _ => Err(format!("the journal's answer to {request} is not a response").into()),
+            Answer::Response(response) => Err(Error::refused(&named, &response)),
+            Answer::Lost(reason) => Err(format!("no answer to {named}: {reason}").into()),
+            _ => Err(format!("the journal's answer to {named} is not a response").into()),
         }
     }
 

@@ -1,10 +1,13 @@
 //! A status as one call of a reconcile loop.
 
-use kube::api::ObjectMeta;
+use decklog_store::object::members;
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{json::without_nulls, untyped::Target};
+use super::{
+    json::{self, is_same_but_for_nulls},
+    untyped::Target,
+};
 use crate::{Context, Object, Result};
 
 impl Context {
@@ -19,23 +22,24 @@ impl Context {
         // The object in hand may be from before this run's own writes.
         let cached = self.dynamic(kind).stored::<K>(&key).ok().flatten();
         let cached = cached.filter(|cached| Some(cached.uid()) == object.meta().uid.as_deref());
-        let latest = match cached.and_then(|cached| self.decoder().once::<K>(kind, &cached).ok()) {
-            Some(mut cached) => {
-                // The rest of the metadata would be most of what is encoded.
-                let ObjectMeta { uid, resource_version, .. } = std::mem::take(cached.meta_mut());
-                *cached.meta_mut() = ObjectMeta { uid, resource_version, ..ObjectMeta::default() };
-                let cached = serde_json::to_value(cached)?;
-                if without_nulls(cached["status"].clone()) == without_nulls(status.clone()) {
-                    return Ok(());
-                }
-                cached
-            }
-            None => serde_json::to_value(object)?,
-        };
-        null_dropped_fields(&latest["status"], &mut status);
+        let cached = cached.and_then(|cached| self.decoder().peek::<K>(kind, &cached).ok());
+        let known = cached.as_deref().unwrap_or(object);
+        let old = status_of(known)?;
+        if cached.is_some() && is_same_but_for_nulls(&old, &status) {
+            return Ok(());
+        }
+        null_dropped_fields(&old, &mut status);
+        let latest = json!({"metadata": {"uid": known.meta().uid, "resourceVersion": known.meta().resource_version}});
         let patch_for = |_: &Value| Ok(Some(json!({"status": status})));
         Target::new(self, kind, key).amend::<IgnoredAny>(latest, Some("status"), patch_for).await.map(drop)
     }
+}
+
+/// An object's status, as far as its type models that.
+fn status_of(object: &impl Serialize) -> serde_json::Result<Value> {
+    let json = json::to_string(object)?;
+    let status = members(json.as_bytes()).find(|(name, _)| *name == b"status");
+    status.map_or(Ok(Value::Null), |(_, status)| serde_json::from_slice(status))
 }
 
 /// Makes `new` a merge patch that also removes what only `old` has.

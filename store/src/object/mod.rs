@@ -7,6 +7,7 @@ mod packed;
 mod parsed;
 mod scan;
 mod trim;
+mod unpacked;
 mod withheld;
 
 use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
@@ -20,6 +21,7 @@ pub(crate) use packed::Siblings;
 pub use parsed::{InvalidObject, Parsed};
 pub use scan::{ScanError, Scanner, members};
 use serde::{Deserialize, Serialize};
+pub use unpacked::Unpacked;
 use withheld::Withheld;
 
 use crate::{Key, Record, Scope, SealingKey, withhold};
@@ -132,6 +134,18 @@ impl Object {
         scope: &Scope,
         packing: Packing<'_>,
     ) -> Result<(Self, Vec<u8>), InvalidObject> {
+        Self::like_with(&mut Unpacked::default(), similar, parsed, key, scope, packing)
+    }
+
+    /// Makes that form as [`like`](Self::like) does, for one of a stream of changes.
+    pub fn like_with(
+        unpacked: &mut Unpacked,
+        similar: Option<&Self>,
+        parsed: &Parsed<'_>,
+        key: Key,
+        scope: &Scope,
+        packing: Packing<'_>,
+    ) -> Result<(Self, Vec<u8>), InvalidObject> {
         if parsed.json.len() > MAX_BYTES {
             return Err(InvalidObject::TooLarge { key, bytes: parsed.json.len() });
         }
@@ -143,8 +157,7 @@ impl Object {
         };
         let previous = similar.filter(|similar| similar.key == key && *similar.uid == *parsed.uid);
         let edited = previous.and_then(|Self { body, .. }| {
-            // Edits add up from version to version. Past this, a new body is the smaller.
-            let edits = delta::between(&body.json()?, &stored, body.base.compressed_size() / 2)?;
+            let edits = unpacked.edits(&key, body, &stored)?;
             Some((body.clone(), edits.as_slice().into()))
         });
         let (body, edits) = edited.unwrap_or_else(|| {

@@ -14,7 +14,7 @@ use super::{Dictionary, MAX_BYTES, dictionary};
 const SHARED_BY_MANY: usize = 16;
 
 /// Unpacking JSON past this size takes most of the time of each of its changes, and LZ4 does that in half of zstd's.
-const LARGE_BYTES: usize = 64 << 10;
+pub(super) const LARGE_BYTES: usize = 64 << 10;
 /// The byte before an LZ4 block.
 const LZ4: u8 = 1;
 
@@ -25,6 +25,13 @@ pub enum Packing<'a> {
     Plain,
     /// Compressed, with the cache's dictionary if it has one.
     Compressed(Option<&'a Arc<Dictionary>>),
+}
+
+impl Packing<'_> {
+    /// Whether it compresses, and has no dictionary for that yet.
+    pub fn lacks_dictionary(self) -> bool {
+        matches!(self, Self::Compressed(None))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
