@@ -87,10 +87,12 @@ impl Load {
         }
         let mean = self.busy / self.runs;
         let fills_a_thread = self.busy >= elapsed * 3 / 4;
-        let place = if mean >= LONG || (fills_a_thread && mean >= WORTH_MOVING) {
+        let place = if mean >= LONG {
             Place::Pool
         } else if is_first && fills_a_thread && mean >= WORTH_SHARING {
             Place::Both
+        } else if fills_a_thread && mean >= WORTH_MOVING {
+            Place::Pool
         } else {
             Place::Here
         };
@@ -243,10 +245,10 @@ mod tests {
 
     #[test]
     fn runs_move_to_other_threads_only_if_they_are_long_or_fill_one() {
+        for (busy, apart) in [(300, 300), (300, 150), (50_000, 1_000_000)] {
+            assert_eq!(place(busy, apart, false), Place::Pool);
+        }
         for is_first in [false, true] {
-            for (busy, apart) in [(300, 300), (300, 150), (50_000, 1_000_000)] {
-                assert_eq!(place(busy, apart, is_first), Place::Pool);
-            }
             assert_eq!([place(300, 1000, is_first), place(10, 10, is_first)], [Place::Here; 2]);
         }
     }
@@ -254,5 +256,6 @@ mod tests {
     #[test]
     fn short_runs_are_shared_only_after_a_start() {
         assert_eq!([place(20, 20, false), place(20, 20, true)], [Place::Here, Place::Both]);
+        assert_eq!([place(300, 300, true), place(5000, 5000, true)], [Place::Both, Place::Pool]);
     }
 }

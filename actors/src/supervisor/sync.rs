@@ -5,7 +5,11 @@ use decklog_store::{
     cache::{Overlay, Slot, Tombstone},
     object::Parsed,
 };
-use futures::{StreamExt, stream};
+use futures::{
+    StreamExt,
+    channel::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    future::try_join,
+};
 
 use super::{
     Config,
@@ -60,28 +64,67 @@ async fn in_full(intake: &mut Intake<'_>, cache: &Cache, binding: Binding) -> Re
 /// Lists metadata and fetches what has changed. Gives nothing if a full list is needed or would be quicker.
 async fn by_versions(intake: &mut Intake<'_>, cache: &Cache, binding: &Binding) -> Result<Option<Listing>, ApiError> {
     let shared = intake.shared;
-    let Config { connection, scope, .. } = &shared.config;
     let mut listing = Listing::begin(shared, binding.clone());
-    let mut outdated = Vec::new();
+    let (outdated, to_fetch) = mpsc::unbounded();
+    let (are_few, fetched) =
+        try_join(list_versions(&shared.config, cache, outdated, &mut listing), fetch_outdated(intake, cache, to_fetch))
+            .await?;
+    let Some(fetched) = fetched.filter(|_| are_few) else { return Ok(None) };
+    listing.objects.extend(fetched);
+    Ok(Some(listing))
+}
+
+/// Notes the objects that are unchanged, and sends on the others. False if too many are, or if etcd was restored.
+async fn list_versions(
+    Config { connection, scope, .. }: &Config,
+    cache: &Cache,
+    to_fetch: UnboundedSender<Stamp>,
+    listing: &mut Listing,
+) -> Result<bool, ApiError> {
+    let (mut outdated, mut held) = (0, Vec::new());
+    let send = |held: &mut Vec<Stamp>| {
+        for stamp in held.drain(..) {
+            to_fetch.unbounded_send(stamp).ok();
+        }
+    };
     listing.version = client::versions(connection, scope, |stamp| {
         match unchanged(cache, &stamp.key, &stamp.uid, Version(&stamp.version)) {
             Some(known) => {
                 listing.objects.insert(known.key().clone(), Listed::Same);
             }
-            None => outdated.push(stamp),
+            None => {
+                outdated += 1;
+                held.push(stamp);
+            }
+        }
+        // Fetching begins during the list, but only while a full list looks unlikely.
+        if outdated <= listing.objects.len() / 20 {
+            send(&mut held);
         }
     })
     .await?;
     let was_restored = Version(&listing.version) < cache.version();
-    if was_restored || outdated.len() > 10 + listing.objects.len() / 10 {
-        return Ok(None);
+    if was_restored || outdated > 10 + listing.objects.len() / 10 {
+        return Ok(false);
     }
+    send(&mut held);
+    Ok(true)
+}
 
+/// Gives nothing if the engine may not get single objects.
+async fn fetch_outdated(
+    intake: &mut Intake<'_>,
+    cache: &Cache,
+    outdated: UnboundedReceiver<Stamp>,
+) -> Result<Option<Vec<(Key, Listed)>>, ApiError> {
+    let shared = intake.shared;
+    let Config { connection, scope, .. } = &shared.config;
     let fetch = async |Stamp { key, uid, version }| {
         let response = connection.send(&Request::new(Verb::Get, scope.kind.clone(), key.clone())).await;
         (key, uid, version, response)
     };
-    let mut fetches = stream::iter(outdated).map(fetch).buffered(CONCURRENT_FETCHES);
+    let mut fetched = Vec::new();
+    let mut fetches = outdated.map(fetch).buffered(CONCURRENT_FETCHES);
     while let Some((key, uid, version, response)) = fetches.next().await {
         let response = response?;
         let listed = match response.status {
@@ -98,9 +141,9 @@ async fn by_versions(intake: &mut Intake<'_>, cache: &Cache, binding: &Binding) 
                 None => Listed::Same,
             },
         };
-        listing.objects.insert(key, listed);
+        fetched.push((key, listed));
     }
-    Ok(Some(listing))
+    Ok(Some(fetched))
 }
 
 /// An object that cannot be kept is not thereby deleted.
