@@ -95,3 +95,42 @@ async fn controllers_share_a_watch_and_managed_fields_come_on_request() {
     assert_eq!(seen.sorted(), [("lean", 0), ("lean-too", 0), ("whole", 1)]);
     assert_eq!(scene.proxy.requests(Match::lists()).len(), 2);
 }
+
+#[tokio::test]
+async fn a_response_is_matched_against_a_field_selector_as_the_server_matches_it() {
+    use k8s_openapi::api::{
+        batch::v1::Job,
+        core::v1::{Event, Pod, ServiceAccount},
+    };
+
+    async fn compare<K: Namespaced + decklog::Object>(scene: &Scene<'_>, selectors: &[&str]) {
+        for selector in selectors {
+            let listed = scene.api::<K>().list(&kube::api::ListParams::default().fields(selector)).await.unwrap();
+            let fields: decklog_store::FieldSelector = selector.parse().unwrap();
+            let mut matched = scene.list::<K>().await;
+            matched.retain(|object| fields.matches(&decklog::kind_of::<K>(), &json!(object)));
+            let names = |objects: &[K]| Vec::from_iter(objects.iter().map(ResourceExt::name_any));
+            assert_eq!(names(&matched), names(&listed.items), "{selector}");
+        }
+    }
+
+    let Some(scene) = Scene::new().await else { return };
+    let pod = |node| json!({"restartPolicy": "Never", "nodeName": node, "containers": [{"name": "a", "image": "a"}]});
+    scene.apply::<ServiceAccount>("default", json!({})).await;
+    for (name, node) in [("a", ""), ("b", "node")] {
+        scene.apply::<Job>(name, json!({"spec": {"template": {"spec": pod("")}}})).await;
+        scene.apply::<Pod>(name, json!({"spec": pod(node)})).await;
+    }
+    let status = |status| kube::api::Patch::Merge(json!({"status": status}));
+    scene.api::<Job>().patch_status("b", &Default::default(), &status(json!({"succeeded": 1}))).await.unwrap();
+    scene.api::<Pod>().patch_status("b", &Default::default(), &status(json!({"podIP": "10.0.0.1"}))).await.unwrap();
+    let about = json!({"namespace": scene.namespace});
+    scene.apply::<Event>("a", json!({"involvedObject": about, "source": {"component": "x"}})).await;
+    scene.apply::<Event>("b", json!({"involvedObject": about, "reportingComponent": "x"})).await;
+    scene.apply::<Event>("c", json!({"involvedObject": about})).await;
+
+    compare::<Job>(&scene, &["status.successful=1", "status.successful=0", "status.successful="]).await;
+    compare::<Event>(&scene, &["source=x", "source=", "reportingComponent=x"]).await;
+    compare::<Pod>(&scene, &["spec.host=node", "spec.nodeName=0", "spec.hostNetwork=false", "spec.hostNetwork="]).await;
+    compare::<Pod>(&scene, &["status.podIP=10.0.0.1", "status.podIPs=10.0.0.1", "status.podIPs="]).await;
+}

@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Kind;
+
 /// A selector that cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {term:?} in the selector {selector:?}; expected {expected}")]
@@ -53,14 +55,31 @@ impl FieldSelector {
         self.0.is_empty()
     }
 
-    /// Whether the object matches.
-    pub fn matches(&self, object: &Value) -> bool {
-        self.0.iter().all(|term| match term.key.split('.').fold(object, |value, field| &value[field]) {
-            // The server omits zero values, and selects on them all the same.
-            Value::Null => matches!(term.values[0].as_str(), "" | "false" | "0") != term.negated,
-            Value::String(text) => term.holds(Some(text)),
-            other => term.holds(Some(&other.to_string())),
-        })
+    /// Whether an object of a kind matches.
+    pub fn matches(&self, kind: &Kind, object: &Value) -> bool {
+        self.0.iter().all(|term| term.holds(Some(&selected_value(kind, object, &term.key))))
+    }
+}
+
+/// What the API server compares for a field label. Most labels are paths, and an absent field is empty.
+fn selected_value(kind: &Kind, object: &Value, label: &str) -> String {
+    let (paths, absent): (&[&str], _) = match (kind.group(), kind.plural(), label) {
+        ("batch", "jobs", "status.successful") => (&["status.succeeded"], "0"),
+        ("", "replicationcontrollers", "status.replicas") | ("apps", "replicasets", "status.replicas") => {
+            (&[label], "0")
+        }
+        ("", "nodes", "spec.unschedulable") | ("", "pods", "spec.hostNetwork") => (&[label], "false"),
+        ("", "pods", "spec.host") => (&["spec.nodeName"], ""),
+        // The server takes this label, and gives it no value.
+        ("", "pods", "status.podIPs") => (&[], ""),
+        ("", "events", "source") => (&["source.component", "reportingComponent"], ""),
+        _ => (&[label], ""),
+    };
+    let mut values = paths.iter().map(|path| path.split('.').fold(object, |value, field| &value[field]));
+    match values.find(|value| !value.is_null()) {
+        None => absent.into(),
+        Some(Value::String(text)) => text.clone(),
+        Some(other) => other.to_string(),
     }
 }
 
@@ -195,9 +214,12 @@ mod tests {
 
     #[test]
     fn an_omitted_field_has_its_zero_value() {
-        let node = json!({"spec": {}, "status": {"phase": "Running"}});
-        let matches = |text: &str| text.parse::<FieldSelector>().unwrap().matches(&node);
-        assert!(matches("spec.nodeName=,spec.unschedulable=false,status.phase!=Failed"));
-        assert!(!matches("spec.nodeName!="));
+        let matches = |plural: &str, text: &str| {
+            let object = json!({"spec": {}, "status": {"phase": "Running"}});
+            text.parse::<FieldSelector>().unwrap().matches(&Kind::namespaced("v1", "A", plural), &object)
+        };
+        assert!(matches("pods", "spec.nodeName=,spec.hostNetwork=false,status.phase!=Failed"));
+        assert!(matches("nodes", "spec.unschedulable=false") && !matches("nodes", "spec.unschedulable="));
+        assert!(!matches("pods", "spec.nodeName!=") && !matches("pods", "spec.nodeName=0"));
     }
 }

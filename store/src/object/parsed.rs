@@ -148,7 +148,8 @@ impl<'a> Parsed<'a> {
     /// Whether the scope's selectors match it.
     pub fn is_selected_by(&self, scope: &Scope) -> bool {
         scope.labels.matches(|key| super::label(self.labels, key))
-            && (scope.fields.is_empty() || serde_json::from_slice(self.json).is_ok_and(|v| scope.fields.matches(&v)))
+            && (scope.fields.is_empty()
+                || serde_json::from_slice(self.json).is_ok_and(|v| scope.fields.matches(&scope.kind, &v)))
     }
 
     /// The JSON that a cache keeps. It is the same whether a list, a watch or a write brought it.

@@ -20,7 +20,7 @@ pub(crate) use self::{
     browser::in_browser,
     journal::{Run, StateDir},
     operator::{Finished, Operator, command, finish, operator},
-    scene::{Scene, second_server},
+    scene::{Namespaced, Scene, second_server},
     seen::{Log, Seen, until, with},
     widget::{Widget, WidgetStatus, open_crd},
 };
