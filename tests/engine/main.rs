@@ -15,6 +15,7 @@ mod restart;
 mod scopes;
 mod secrets;
 mod services;
+mod spelling;
 mod stored;
 mod support;
 mod triggers;

@@ -1,6 +1,7 @@
 //! The usual derives, pointed at the crates that `decklog` re-exports. Use them through `decklog`.
 
 use proc_macro::{Delimiter, Group, TokenStream, TokenTree};
+use syn::{Data, DeriveInput, Fields};
 
 const SERDE: &str = r#"
     #[derive(Clone, Debug, ::decklog::serde::Serialize, ::decklog::serde::Deserialize)]
@@ -8,8 +9,9 @@ const SERDE: &str = r#"
 
 const SCHEMA: &str = r#"
     #[derive(::decklog::schemars::JsonSchema)]
-    #[schemars(crate = "::decklog::schemars")]
-    #[serde(rename_all = "camelCase")]"#;
+    #[schemars(crate = "::decklog::schemars")]"#;
+
+const CAMEL_CASE: &str = r#"#[serde(rename_all = "camelCase")]"#;
 
 const RESOURCE: &str = r#"
     #[derive(::decklog::kube::CustomResource)]
@@ -31,10 +33,28 @@ pub fn resource(arguments: TokenStream, item: TokenStream) -> TokenStream {
         .collect()
 }
 
-/// For a status, a part of a spec or an effect's value: `Clone`, `Debug`, serde with camelCase names, and a schema.
+/// For a status, a part of a spec or an effect's value: `Clone`, `Debug`, serde and a schema.
+///
+/// Names are spelt as Kubernetes spells them. A field is in camelCase, and so is a variant that holds data and thus
+/// becomes a field. A variant that becomes a value keeps its name, as `Always` does. A `rename_all` of your own wins.
 #[proc_macro_attribute]
 pub fn data(_: TokenStream, item: TokenStream) -> TokenStream {
-    [tokens(SERDE), tokens(SCHEMA), item].into_iter().collect()
+    // The derives report an item that does not parse.
+    let is_renamed = syn::parse(item.clone()).is_ok_and(|item| needs_camel_case(&item));
+    [tokens(SERDE), tokens(SCHEMA), tokens(if is_renamed { CAMEL_CASE } else { "" }), item].into_iter().collect()
+}
+
+fn needs_camel_case(item: &DeriveInput) -> bool {
+    let has_option = |name: &str| {
+        let lists = item.attrs.iter().filter(|it| it.path().is_ident("serde")).flat_map(|it| it.meta.require_list());
+        let mut words = lists.flat_map(|list| TokenStream::from(list.tokens.clone()));
+        words.any(|word| matches!(word, TokenTree::Ident(word) if word.to_string() == name))
+    };
+    let names_fields = match &item.data {
+        Data::Enum(data) => !has_option("tag") && data.variants.iter().any(|it| !matches!(it.fields, Fields::Unit)),
+        Data::Struct(_) | Data::Union(_) => true,
+    };
+    names_fields && !has_option("rename_all")
 }
 
 /// For an app's configuration, whose fields become flags: `Clone`, `Debug`, serde and clap's `Args`.
