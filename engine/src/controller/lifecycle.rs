@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::{
     Action, Context, Controller, Object, Result,
     controller::{Handler, typed},
+    write::untyped::is_invalid,
 };
 
 #[derive(Clone, Default)]
@@ -196,17 +197,29 @@ impl Lifecycle {
 /// Removes one finalizer. It is guarded by what matters and not by the version, so that others' writes to the object
 /// do not make the cleanup run again.
 async fn release(object: &Stored, name: &str, cx: &Context) -> Result<()> {
-    let Some(index) = finalizers_of(object)?.iter().position(|held| held == name) else { return Ok(()) };
-    let path = format!("/metadata/finalizers/{index}");
-    let operations = json!([
-        {"op": "test", "path": "/metadata/uid", "value": object.uid()},
-        {"op": "test", "path": path, "value": name},
-        {"op": "remove", "path": path},
-    ]);
-    match patch(cx, Patch::Json(serde_json::from_value(operations)?)).await {
-        Err(error) if error.is_not_found() => Ok(()),
-        other => other,
+    let mut held = finalizers_of(object)?;
+    while let Some(index) = held.iter().position(|held| held == name) {
+        let path = format!("/metadata/finalizers/{index}");
+        let operations = json!([
+            {"op": "test", "path": "/metadata/uid", "value": object.uid()},
+            {"op": "test", "path": path, "value": name},
+            {"op": "remove", "path": path},
+        ]);
+        let refusal = match patch(cx, Patch::Json(serde_json::from_value(operations)?)).await {
+            Err(error) if is_invalid(&error) => error,
+            Err(error) if error.is_not_found() => break,
+            other => return other,
+        };
+        // Another controller may have removed its own, and so moved this one. None can be added any more.
+        let live = cx.untyped()?.fetch::<DynamicObject>(object.key()).await?;
+        let live = live.filter(|live| live.metadata.uid.as_deref() == Some(object.uid()));
+        let left = live.and_then(|live| live.metadata.finalizers).unwrap_or_default();
+        if left == held {
+            return Err(refusal);
+        }
+        held = left;
     }
+    Ok(())
 }
 
 async fn patch(cx: &Context, patch: Patch<serde_json::Value>) -> Result<()> {
