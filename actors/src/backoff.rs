@@ -2,9 +2,11 @@ use std::time::Duration;
 
 /// A delay that doubles with each failure in a row.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Backoff {
-    pub(crate) first: Duration,
-    pub(crate) longest: Duration,
+pub struct Backoff {
+    /// The delay after the first failure.
+    pub first: Duration,
+    /// The delay that it doubles up to.
+    pub longest: Duration,
 }
 
 impl Backoff {

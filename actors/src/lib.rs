@@ -14,6 +14,7 @@ mod inbox;
 mod journal;
 mod lease;
 mod metrics;
+mod rate_limit;
 mod run;
 mod runtime;
 mod signal;
@@ -22,16 +23,18 @@ mod status;
 mod supervisor;
 mod timeouts;
 
-pub use client::Connect;
+pub use backoff::Backoff;
+pub use client::{Connect, TOO_LONG};
 pub use clusters::{Connector, Registry};
 pub use contain::panic_message;
 pub use host::Host;
 pub use lease::LeaderElection;
+pub use rate_limit::{RateLimit, TokenBucket};
 pub use run::{Handler, Recorder};
 pub use runtime::{Running, Setup, StartError, StatePlace, launch};
 pub use signal::Signal;
 pub use spec::{
-    Arrived, Change, Clusters, ControllerSpec, Deliveries, Input, Outside, Route, RouteError, Source, newest,
+    Arrived, Change, Clusters, ControllerSpec, Deliveries, Input, Outside, Pace, Route, RouteError, Source, newest,
 };
 pub use status::{CacheStatus, ClusterStatus, ControllerStatus, JournalStatus, LeaseStatus, Status};
 pub use timeouts::Timeouts;

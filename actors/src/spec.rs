@@ -5,6 +5,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use decklog_store::{Cache, Delivery, Key, Kind, LOCAL, Name, Object, Position, Scope, State};
 use futures::stream::LocalBoxStream;
 
+use crate::{Backoff, RateLimit};
+
 /// Decides which keys a watch's changes trigger.
 pub trait Route: Send + Sync {
     /// False if the change is sure to trigger nothing. It runs none of the app's code, so a supervisor can ask it, and
@@ -159,6 +161,33 @@ pub enum Deliveries {
     All,
 }
 
+/// What holds a controller's runs back.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// How long a key waits after a failure.
+    pub backoff: Backoff,
+    /// How often keys are retried, in each cluster.
+    pub retry_limit: RateLimit,
+    /// How often runs start, in all clusters together.
+    pub rate_limit: Option<RateLimit>,
+    /// How long the changes for a key must pause before it runs.
+    pub debounce: Duration,
+    /// The least time between the starts of two runs of one key.
+    pub min_interval: Duration,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            backoff: Backoff::RUN,
+            retry_limit: RateLimit::RETRIES,
+            rate_limit: None,
+            debounce: Duration::ZERO,
+            min_interval: Duration::ZERO,
+        }
+    }
+}
+
 /// All that the actors know of a controller.
 #[derive(Clone)]
 pub struct ControllerSpec {
@@ -187,8 +216,8 @@ pub struct ControllerSpec {
     pub is_serial: bool,
     /// When a run is cancelled.
     pub timeout: Duration,
-    /// The least time between the starts of two runs of one key.
-    pub min_interval: Duration,
+    /// What holds its runs back.
+    pub pace: Pace,
     /// How often every object is run whether or not it changed.
     pub resync: Option<Duration>,
 }

@@ -1,5 +1,6 @@
 use std::{error::Error as StdError, fmt};
 
+use decklog_actors::TOO_LONG;
 use decklog_store::{Response, with_causes};
 use kube::core::Status;
 
@@ -24,6 +25,14 @@ struct Refusal {
     status: Status,
 }
 
+/// A request that got no answer.
+#[derive(Debug, thiserror::Error)]
+#[error("no answer to {request}: {reason}")]
+struct Unanswered {
+    request: String,
+    reason: String,
+}
+
 impl Error {
     /// An error that a retry cannot mend, such as an invalid spec. The key runs again only when something triggers it.
     pub fn terminal(error: impl Into<Self>) -> Self {
@@ -34,6 +43,15 @@ impl Error {
         let plain = || Status { message: response.body.trim().chars().take(200).collect(), ..Status::default() };
         let status = serde_json::from_str(&response.body).unwrap_or_else(|_| plain()).with_code(response.status);
         Refusal { request: request.to_string(), status }.into()
+    }
+
+    pub(crate) fn unanswered(request: &impl fmt::Display, reason: String) -> Self {
+        Unanswered { request: request.to_string(), reason }.into()
+    }
+
+    /// Whether a response was past the limit for one.
+    pub(crate) fn is_too_long(&self) -> bool {
+        self.downcast_ref::<Unanswered>().is_some_and(|unanswered| unanswered.reason == TOO_LONG)
     }
 
     /// Whether it was made with [`Self::terminal`].

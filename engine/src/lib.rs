@@ -27,7 +27,7 @@ pub use context::{Access, Caches, Context, EffectError, Listed, Locate};
 pub use controller::{Controller, Predicate, Watch};
 pub use decklog_actors::{
     CacheStatus, ClusterStatus, Clusters, Connect, ControllerStatus, JournalStatus, LeaderElection, LeaseStatus,
-    StartError, Status, Timeouts,
+    RateLimit, StartError, Status, Timeouts,
 };
 #[cfg(feature = "cli")]
 pub use decklog_macros::config;

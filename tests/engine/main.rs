@@ -9,6 +9,7 @@ mod disk;
 mod history;
 mod kept_fields;
 mod outcomes;
+mod pace;
 mod production;
 mod requests;
 mod restart;

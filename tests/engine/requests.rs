@@ -1,6 +1,7 @@
 //! Live reads and writes: what the server does with them, and that replay answers alike.
 
 use decklog::{Access, Kind};
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, DynamicObject, Patch};
 use serde_json::from_value;
 
@@ -179,4 +180,82 @@ async fn any_text_survives_an_apply() {
     })
     .await;
     assert_eq!(stored, json!(TEXTS));
+}
+
+#[tokio::test]
+async fn a_live_list_takes_a_field_selector_and_objects_of_any_size() {
+    let Some(scene) = Scene::new().await else { return };
+    let large = "x".repeat(700_000);
+    scene.fill::<Secret>(60, |_| json!({"stringData": {"value": large}})).await;
+    let declare = |controller: Controller<Widget>| app(controller.fetches::<Secret>());
+    let found = live_then_replayed(&scene, declare, |_, cx| async move {
+        let all = cx.fetch_all::<Secret>(Some(cx.key().namespace()), "").await?;
+        let one = cx.fetch_matching::<Secret>(Some(cx.key().namespace()), "", "metadata.name=n7").await?;
+        Ok(json!([all.len(), Vec::from_iter(one.iter().map(Secret::name_any))]))
+    })
+    .await;
+    assert_eq!(found, json!([60, ["n7"]]));
+}
+
+#[tokio::test]
+async fn a_warning_is_logged_once_and_journaled_each_time() {
+    let Some(scene) = Scene::new().await else { return };
+    live_then_replayed(&scene, with_maps, |_, cx| async move {
+        cx.create(&config_map("a", "")).await?;
+        for value in ["1", "2"] {
+            cx.patch::<ConfigMap>("a", Patch::Merge(json!({"data": {"value": value}, "misspelt": 1}))).await?;
+        }
+        Ok(Value::Null)
+    })
+    .await;
+    let logged = scene.log.lines("the API server warns of patch ConfigMap");
+    assert!(matches!(&logged[..], [line] if line.contains(r#"unknown field "misspelt""#)), "{logged:?}");
+    let log = operator(&["journal", "log", scene.state.path(), "--json"]).exits(0).json_lines();
+    assert_eq!(log.iter().filter(|line| line["record"] == "warning").count(), 2);
+}
+
+#[tokio::test]
+async fn a_warning_that_may_quote_a_secret_is_withheld() {
+    let Some(scene) = Scene::new().await else { return };
+    let warning = Answer::status(400).header("warning", r#"299 - "the password hunter2 is weak""#);
+    let _rule = scene.proxy.always(Match::any().resource("secrets"), warning);
+    let declare = |controller: Controller<Widget>| app(controller.writes::<Secret>());
+    live_then_replayed(&scene, declare, |_, cx| async move {
+        Ok(problem(cx.create(&Secret { metadata: cx.child("a"), ..Secret::default() }).await).into())
+    })
+    .await;
+    let told = format!("{} {:?}", scene.log.text(), scene.state.entries());
+    assert!(told.contains("warning is withheld") && !told.contains("hunter2"), "{told}");
+}
+
+#[tokio::test]
+async fn controllers_that_share_an_object_each_clean_up_once() {
+    let Some(scene) = Scene::new().await else { return };
+    let build = |seen: &Seen<String>| {
+        let holder = |name: &'static str| {
+            let clean_up = with(seen, move |map: Arc<ConfigMap>, _, seen| async move {
+                seen.push(format!("{name} {}", map.name_any()));
+                Ok(Action::done())
+            });
+            Controller::new(name).finalizer(&format!("example.com/{name}"), clean_up)
+        };
+        app(holder("a")).controller(holder("b")).controller(holder("c"))
+    };
+    let seen = Seen::new();
+    let engine = scene.start(build(&seen)).await;
+    scene.fill::<ConfigMap>(11, |_| json!({})).await;
+    let wait_for = async |finalizers: usize| {
+        eventually("the finalizers have settled", async || {
+            let held: usize = scene.list::<ConfigMap>().await.iter().map(|map| map.finalizers().len()).sum();
+            anyhow::ensure!(held == finalizers, "{held} are held");
+            Ok(())
+        })
+        .await;
+    };
+    wait_for(33).await;
+    scene.api::<ConfigMap>().delete_collection(&Default::default(), &Default::default()).await.unwrap();
+    wait_for(0).await;
+    engine.shutdown().await;
+    assert_eq!(seen.all().len(), 33, "{:?}", seen.sorted());
+    scene.state.assert_replays(|| build(&Seen::new()));
 }

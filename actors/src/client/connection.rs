@@ -17,12 +17,18 @@ use decklog_store::{
     with_causes,
 };
 use http::{Method, header};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
+
+use super::warnings::Warnings;
+
+/// Why a request has no answer, if that was past the limit for one response.
+pub const TOO_LONG: &str = "the response is past the limit of 48 MiB";
+const _: () = assert!(MAX_VALUE_BYTES == 48 << 20);
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
@@ -53,6 +59,8 @@ impl From<kube::Client> for Connect {
 pub(crate) enum ApiError {
     #[error("{0}")]
     Transport(String),
+    #[error("{TOO_LONG}")]
+    TooLong,
     #[error("the API server sent nothing for {0:?}")]
     Silent(Duration),
     #[error("the API server answered {code}: {message}")]
@@ -95,6 +103,7 @@ pub(crate) struct Connection {
     /// How long the server may stay silent on anything but a watch.
     timeout: Duration,
     warned_of_identity: Arc<AtomicBool>,
+    warnings: Arc<Warnings>,
     /// Whether an uncompressed page of a list has ever been slow.
     pub(super) is_slow: Arc<AtomicBool>,
     pub(crate) traffic: Arc<Traffic>,
@@ -138,6 +147,7 @@ impl Connection {
             client: Ok(client),
             timeout,
             warned_of_identity: Arc::default(),
+            warnings: Arc::default(),
             is_slow: Arc::default(),
             traffic,
         })
@@ -150,6 +160,7 @@ impl Connection {
             client: Err(problem),
             timeout: Duration::ZERO,
             warned_of_identity: Arc::default(),
+            warnings: Arc::default(),
             is_slow: Arc::default(),
             traffic: Arc::default(),
         }
@@ -162,6 +173,11 @@ impl Connection {
 
     /// Sends a request and reads the whole response, whatever its status.
     pub(crate) async fn send(&self, request: &Request) -> Result<Response, ApiError> {
+        self.exchange(request).await.map(|(response, _)| response)
+    }
+
+    /// Sends a request, and gives the whole response with the server's warnings.
+    pub(crate) async fn exchange(&self, request: &Request) -> Result<(Response, Vec<String>), ApiError> {
         let (method, content_type) = match request.verb {
             Verb::Get | Verb::List => (Method::GET, "application/json"),
             Verb::Create => (Method::POST, "application/json"),
@@ -175,7 +191,9 @@ impl Connection {
         let http = http::Request::builder().method(method).uri(url(request)).header(header::CONTENT_TYPE, content_type);
         let is_apply = request.verb == Verb::Patch(PatchKind::Apply);
         let body = if is_apply { safe_as_yaml(&request.body) } else { Cow::Borrowed(&*request.body) };
-        self.read_whole(self.begin(http, &body).await?).await
+        let response = self.begin(http, &body).await?;
+        let warnings = self.warnings.take(request, response.headers());
+        Ok((self.read_whole(response).await?, warnings))
     }
 
     /// Starts a list or a watch of a scope, and gives a successful response. Metadata may have a preferred encoding.
@@ -208,6 +226,7 @@ impl Connection {
             http = http.header(header::ACCEPT, accepted.collect::<String>() + "application/json");
         }
         let response = self.begin(http, "").await?;
+        self.warnings.take(&request, response.headers());
         if response.status().is_success() {
             Ok(response)
         } else {
@@ -274,7 +293,11 @@ impl Connection {
         let (head, body) = response.into_parts();
         let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let body = self.in_time(Limited::new(body, MAX_VALUE_BYTES).collect()).await?;
-        let body = body.map_err(|error| ApiError::transport(&*error))?.to_bytes();
+        let body = match body {
+            Ok(body) => body.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => return Err(ApiError::TooLong),
+            Err(error) => return Err(ApiError::transport(&*error)),
+        };
         let (status, body) = (head.status.as_u16(), String::from_utf8_lossy_owned(body.into()));
         Ok(Response { status, retry_after: seconds.map(Duration::from_secs), body })
     }

@@ -3,10 +3,11 @@
 mod connection;
 mod list;
 mod versions;
+mod warnings;
 mod watch;
 
-pub use connection::Connect;
 pub(crate) use connection::{ApiError, Connection};
+pub use connection::{Connect, TOO_LONG};
 pub(crate) use list::list;
 pub(crate) use versions::{Stamp, versions};
 pub(crate) use watch::{Event, Watch};

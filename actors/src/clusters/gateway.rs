@@ -39,6 +39,7 @@ pub(crate) struct Exchange {
     pub(crate) may_have_happened: bool,
     /// The target as readers saw it when the request left. The outer level is absent if no cache could hold it.
     pub(crate) before: Option<Option<Seen>>,
+    pub(crate) warnings: Vec<String>,
 }
 
 /// An object, in the form that a cache of this scope keeps.
@@ -61,7 +62,11 @@ impl Seen {
 
 impl Exchange {
     fn unsent(reason: impl Into<String>) -> Self {
-        Self { answer: Answer::Lost(reason.into()), may_have_happened: false, before: None }
+        Self { may_have_happened: false, ..Self::lost(reason) }
+    }
+
+    fn lost(reason: impl Into<String>) -> Self {
+        Self { answer: Answer::Lost(reason.into()), may_have_happened: true, before: None, warnings: Vec::new() }
     }
 }
 
@@ -96,11 +101,7 @@ impl Gateway {
             replied = replied => replied,
             never = watch_disk => never,
         };
-        replied.unwrap_or_else(|_| Exchange {
-            answer: Answer::Lost("the engine stopped or lost its Lease".into()),
-            may_have_happened: true,
-            before: None,
-        })
+        replied.unwrap_or_else(|_| Exchange::lost("the engine stopped or lost its Lease"))
     }
 }
 
@@ -139,16 +140,16 @@ impl Sender {
         let newest = || seen.max_by(|a, b| a.rank().cmp(&b.rank()));
         let before = (!slots.is_empty()).then(newest);
 
-        let mut response = match connection.send(request).await {
-            Ok(response) => response,
-            Err(error) => return Exchange { answer: Answer::Lost(error.to_string()), may_have_happened: true, before },
+        let (mut response, warnings) = match connection.exchange(request).await {
+            Ok(exchanged) => exchanged,
+            Err(error) => return Exchange { before, ..Exchange::lost(error.to_string()) },
         };
         if request.kind.is_sensitive() && !response.is_success() && !request.body.is_empty() {
             response.body = withhold::refusal(&response.body);
         }
         let response = self.show(request, response, &slots).await;
         let may_have_happened = response.status >= 500 || response.status == 408;
-        Exchange { answer: Answer::Response(response), may_have_happened, before }
+        Exchange { answer: Answer::Response(response), may_have_happened, before, warnings }
     }
 
     /// The target's slot in each cache that could hold it.

@@ -60,7 +60,7 @@ impl ControllerActor {
     pub(super) fn new(runner: Arc<Runner>, inbox: Arc<Inbox>, address: Addr<Self>, published: Arc<Published>) -> Self {
         let (spec, environment) = (&runner.spec, runner.environment.clone());
         Self {
-            work: WorkQueue::new(spec.concurrency, spec.is_serial),
+            work: WorkQueue::new(spec.concurrency, spec.is_serial, spec.pace),
             workers: Workers::new(&environment.host, spec),
             runner,
             environment,

@@ -152,7 +152,7 @@ impl ControllerActor {
             span.in_scope(|| tracing::warn!("{}", Printable(warning)));
         }
         let interval_ends =
-            (run.is_some() && !spec.min_interval.is_zero()).then(|| later(job.began, spec.min_interval));
+            (run.is_some() && !spec.pace.min_interval.is_zero()).then(|| later(job.began, spec.pace.min_interval));
         let report = Report {
             random: if outcome.as_ref().is_some_and(Outcome::needs_retry) { self.environment.host.random() } else { 0 },
             outcome,

@@ -6,13 +6,18 @@ use decklog_store::{Key, Name, Position, Request, Schedule};
 use jiff::Timestamp;
 
 use super::queue::{Queue, Report, earliest};
-use crate::{ControllerStatus, lease::Term, run::Job};
+use crate::{ControllerStatus, Pace, TokenBucket, host::later, lease::Term, run::Job};
 
 /// Each cluster has its own share of concurrency, so that a slow one holds up no other.
 pub(super) struct WorkQueue {
     clusters: BTreeMap<Name, ClusterQueue>,
     concurrency: usize,
     is_serial: bool,
+    pace: Pace,
+    /// For its rate limit, if it has one.
+    runs: Option<TokenBucket>,
+    /// When the rate limit lets the next run start, if one waits for that alone.
+    limited_until: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -44,14 +49,16 @@ impl ClusterQueue {
 }
 
 impl WorkQueue {
-    pub(super) fn new(concurrency: usize, is_serial: bool) -> Self {
-        Self { clusters: BTreeMap::new(), concurrency, is_serial }
+    pub(super) fn new(concurrency: usize, is_serial: bool, pace: Pace) -> Self {
+        let runs = pace.rate_limit.map(TokenBucket::new);
+        Self { clusters: BTreeMap::new(), concurrency, is_serial, pace, runs, limited_until: None }
     }
 
     /// Keeps a queue for each of these clusters, and for no other.
     pub(super) fn keep(&mut self, clusters: &[Name]) {
         for name in clusters {
-            self.clusters.entry(name.clone()).or_default();
+            let empty = || ClusterQueue { queue: Queue::new(self.pace), ..ClusterQueue::default() };
+            self.clusters.entry(name.clone()).or_insert_with(empty);
         }
         for (name, cluster) in &mut self.clusters {
             cluster.has_left = !clusters.contains(name);
@@ -83,6 +90,7 @@ impl WorkQueue {
 
     /// Moves the keys whose timers are due into line.
     pub(super) fn advance(&mut self, now: Timestamp) {
+        self.limited_until = None;
         for cluster in self.clusters.values_mut().filter(|cluster| cluster.opened.is_some()) {
             cluster.queue.advance(now);
         }
@@ -90,7 +98,7 @@ impl WorkQueue {
 
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         let open = self.clusters.values().filter(|cluster| cluster.opened.is_some());
-        open.map(|cluster| cluster.queue.next_due()).fold(None, earliest)
+        open.map(|cluster| cluster.queue.next_due()).fold(self.limited_until, earliest)
     }
 
     /// The next key to run, from the cluster that has the fewest runs under way.
@@ -101,6 +109,14 @@ impl WorkQueue {
                 && cluster.queue.running() < self.concurrency
         };
         let cluster = self.clusters.values_mut().filter(has_room).min_by_key(|cluster| cluster.queue.running())?;
+        if let Some(runs) = &mut self.runs {
+            let wait = runs.wait(now);
+            if !wait.is_zero() {
+                self.limited_until = Some(later(now, wait));
+                return None;
+            }
+            runs.reserve(now);
+        }
         let mut job = cluster.queue.take(now)?;
         job.unconfirmed_writes.append(&mut cluster.unconfirmed_writes);
         Some(job)

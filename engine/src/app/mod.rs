@@ -3,9 +3,14 @@
 mod engine;
 mod options;
 
-use std::{any::Any, collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    any::{Any, type_name},
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::Arc,
+};
 
-use decklog_actors::{Connect, Setup, StartError};
+use decklog_actors::{Connect, RateLimit, Setup, StartError};
 use decklog_store::{Kind, Name, SealingKey, Secrecy, Start, withhold};
 pub use engine::Engine;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -145,6 +150,22 @@ impl App {
     {
         self.services.insert(build);
         self
+    }
+
+    /// Limits the [effects](crate::Context::effect) that call a service, of all controllers together. An effect waits
+    /// for its turn within its run.
+    ///
+    /// ```
+    /// use decklog::{App, RateLimit};
+    ///
+    /// struct Dns;
+    ///
+    /// let app = App::new("zones", &()).service(async || Ok(Dns)).service_rate_limit::<Dns>(RateLimit::per_second(5));
+    /// ```
+    pub fn service_rate_limit<S: Send + Sync + 'static>(mut self, limit: RateLimit) -> Self {
+        self.services.limit::<S>(limit);
+        let problem = format!("the rate limit of {} has a count or a burst of zero", type_name::<S>());
+        self.requires(if limit.allows_nothing() { Err(problem) } else { Ok(()) })
     }
 
     /// Keeps and journals a cache that no controller needs, for the host service to read.

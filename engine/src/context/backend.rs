@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_actors::{Recorder, Source};
+use decklog_actors::{Recorder, Source, TokenBucket};
 use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, Series, State};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::RecordedRun;
 
@@ -80,9 +81,14 @@ impl RunBackend {
         }
     }
 
-    pub(super) async fn effect(&self, call: &Call, perform: impl Future<Output = Answer>) -> Answer {
+    pub(super) async fn effect(
+        &self,
+        call: &Call,
+        limit: Option<&Mutex<TokenBucket>>,
+        perform: impl Future<Output = Answer>,
+    ) -> Answer {
         match self {
-            Self::Live(recorder) => recorder.effect(call, perform).await,
+            Self::Live(recorder) => recorder.effect(call, limit, perform).await,
             Self::Replay(recorded) => recorded.call(call).await,
         }
     }

@@ -74,7 +74,7 @@ impl Context {
         let perform = Box::pin(perform);
         let perform = async { services.run(perform).await.unwrap_or_else(Answer::Lost) };
         let perform = intercepted(interceptor, name, type_name::<E>(), perform);
-        match self.backend.effect(&recorded, perform).await {
+        match self.backend.effect(&recorded, services.limit_of::<S>(), perform).await {
             Answer::Returned(json) => decode(&json).map_err(unknown),
             Answer::Failed(json) => Err(decode(&json).map_or_else(unknown, EffectError::Failed)),
             Answer::Lost(problem) => Err(unknown(problem)),

@@ -6,7 +6,9 @@ use std::{
     sync::Arc,
 };
 
+use decklog_actors::{RateLimit, TokenBucket};
 use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{Interceptor, service_runtime::ServiceRuntime};
@@ -15,6 +17,7 @@ use crate::Result;
 #[derive(Default)]
 pub(crate) struct Services {
     lazy: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
+    limits: HashMap<TypeId, Mutex<TokenBucket>>,
     /// Started by the first effect.
     runtime: OnceCell<ServiceRuntime>,
     pub(crate) interceptor: Option<Box<dyn Interceptor>>,
@@ -35,6 +38,14 @@ impl Services {
             TypeId::of::<S>(),
             Box::new(Lazy { build: Box::new(move || build().boxed()), built: OnceCell::new() }),
         );
+    }
+
+    pub(crate) fn limit<S: 'static>(&mut self, limit: RateLimit) {
+        self.limits.insert(TypeId::of::<S>(), Mutex::new(TokenBucket::new(limit)));
+    }
+
+    pub(super) fn limit_of<S: 'static>(&self) -> Option<&Mutex<TokenBucket>> {
+        self.limits.get(&TypeId::of::<S>())
     }
 
     /// Runs a future that builds or calls a service, so that whatever it spawns belongs to no controller.

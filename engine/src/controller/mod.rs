@@ -4,6 +4,7 @@ mod field_path;
 mod keep;
 mod lifecycle;
 pub(crate) mod mark;
+mod pace;
 mod plan;
 mod predicate;
 mod route;
@@ -11,7 +12,7 @@ mod watch;
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use decklog_actors::Clusters;
+use decklog_actors::{Clusters, Pace};
 use decklog_store::{Key, Kind};
 use kube::core::DynamicObject;
 use lifecycle::Lifecycle;
@@ -52,7 +53,7 @@ impl<K: Object> Controller<K> {
             concurrency: 16,
             is_serial: false,
             timeout: Duration::from_secs(600),
-            min_interval: Duration::ZERO,
+            pace: Pace::default(),
             resync: None,
             lifecycle: Lifecycle::default(),
             handler: None,
@@ -153,12 +154,6 @@ impl<K: Object> Controller<K> {
     /// When a run is cancelled and retried. After 10 minutes by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.draft.timeout = timeout;
-        self
-    }
-
-    /// The least time between the starts of two runs for one object. None by default.
-    pub fn min_interval(mut self, interval: Duration) -> Self {
-        self.draft.min_interval = interval;
         self
     }
 

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_actors::{ControllerSpec, Input, Outside, Source, StartError};
+use decklog_actors::{ControllerSpec, Input, Outside, Pace, Source, StartError};
 use decklog_store::{Delivery, Kind, Name, Outcome};
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Lifecycle, WatchDraft, predicate::Filter};
+use super::{Lifecycle, WatchDraft, pace, predicate::Filter};
 use crate::{
     Access, Action, Context, Error, Object, Result,
     action::outcome,
@@ -41,7 +41,7 @@ pub(crate) struct Draft {
     pub(crate) concurrency: usize,
     pub(crate) is_serial: bool,
     pub(crate) timeout: Duration,
-    pub(crate) min_interval: Duration,
+    pub(crate) pace: Pace,
     pub(crate) resync: Option<Duration>,
     pub(crate) lifecycle: Lifecycle,
     /// The main handler, which runs for objects that exist.
@@ -76,7 +76,7 @@ impl Draft {
             concurrency,
             is_serial,
             timeout,
-            min_interval,
+            pace,
             resync,
             lifecycle,
             handler,
@@ -114,7 +114,7 @@ impl Draft {
             concurrency,
             is_serial,
             timeout,
-            min_interval,
+            pace,
             resync,
         };
         Ok(Plan { spec, declared, handler: lifecycle.around(handler) })
@@ -125,8 +125,8 @@ impl Draft {
         // It becomes a field manager and the reporter of Events.
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
             && **name == *name.trim_matches(['-', '_', '.']);
-        let of_finalizers = self.lifecycle.problem();
-        let problem = match &of_finalizers {
+        let of_parts = self.lifecycle.problem().or_else(|| pace::problem(&self.pace));
+        let problem = match &of_parts {
             _ if !is_plain || !(1..=63).contains(&name.len()) => {
                 "needs a name of 1 to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
             }

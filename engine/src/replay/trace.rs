@@ -57,7 +57,9 @@ impl OpenRuns {
                 );
             }
             Record::Step { run: Some(run), step } => {
-                if let Some(trace) = self.traces.get_mut(&run).filter(|_| !matches!(*step, Step::Found(_))) {
+                if let Some(trace) =
+                    self.traces.get_mut(&run).filter(|_| !matches!(*step, Step::Found(_) | Step::Warning(_)))
+                {
                     let clear = if let Some(Record::Step { step, .. }) = clear { Some(step) } else { None };
                     trace.steps.push(Traced { position, step: *step, clear, state: history.state().clone() });
                 }

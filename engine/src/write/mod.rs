@@ -2,6 +2,7 @@
 
 mod event;
 pub(crate) mod json;
+mod list;
 mod requests;
 mod set_status;
 mod trimmed;

@@ -1,40 +1,18 @@
 //! Live reads and writes.
 
 use decklog_store::{Answer, Key, Kind, PatchKind, Request, Verb, journal::MAX_VALUE_BYTES};
-use kube::api::{DeleteParams, ObjectList, Patch};
+use kube::api::{DeleteParams, Patch};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::json::{self, without_nulls};
 use crate::{Access, Context, Error, Locate, Object, Result, decode::from_json, object::Typing};
 
-const PAGE_SIZE: u32 = 250;
-
 impl Context {
     /// Reads one object from the API server.
     pub async fn fetch<K: Object>(&self, name: impl Locate) -> Result<Option<K>> {
         let kind = self.kind::<K>(None, "fetches")?;
         absent_as_none(self.send(self.request(Verb::Get, kind, self.key_in(kind, &name))?).await)
-    }
-
-    /// Reads from the API server the objects in one namespace, or in all, that match a label selector.
-    pub async fn fetch_all<K: Object>(&self, namespace: Option<&str>, labels: &str) -> Result<Vec<K>> {
-        let kind = self.kind::<K>(None, "fetches")?;
-        let key = self.key_in(kind, &(namespace.unwrap_or_default(), ""));
-        let first = self.request(Verb::List, kind, key)?.with("labelSelector", labels).with("limit", PAGE_SIZE);
-        let (mut objects, mut request) = (Vec::new(), first.clone());
-        loop {
-            let page: ObjectList<Value> = self.send(request).await?;
-            for mut item in page.items {
-                // The items of a built-in kind's list do not say what they are.
-                set_type(&mut item, kind);
-                objects.push(from_json(kind, &item["metadata"]["name"], item.to_string().as_bytes())?);
-            }
-            match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => request = first.clone().with("continue", token),
-                None => return Ok(objects),
-            }
-        }
     }
 
     /// Creates an object, in the run's namespace unless it names one.
@@ -190,7 +168,7 @@ impl Context {
         })
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+    pub(super) async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         let (kind, key) = (request.kind.clone(), request.key.clone());
         from_json(&kind, key, self.exchange(request).await?.as_bytes())
     }
@@ -206,7 +184,7 @@ impl Context {
         match self.backend.request(request).await {
             Answer::Response(response) if response.is_success() => Ok(response.body),
             Answer::Response(response) => Err(Error::refused(&named, &response)),
-            Answer::Lost(reason) => Err(format!("no answer to {named}: {reason}").into()),
+            Answer::Lost(reason) => Err(Error::unanswered(&named, reason)),
             _ => Err(format!("the journal's answer to {named} is not a response").into()),
         }
     }
@@ -246,7 +224,7 @@ fn starts_with_type(json: &str, kind: &Kind) -> bool {
     parts.into_iter().try_fold(json, |rest, part| rest.strip_prefix(part)).is_some()
 }
 
-fn set_type(object: &mut Value, kind: &Kind) {
+pub(super) fn set_type(object: &mut Value, kind: &Kind) {
     if let Some(members) = object.as_object_mut() {
         members.extend([("apiVersion".into(), kind.api_version().into()), ("kind".into(), kind.name().into())]);
     }

@@ -129,6 +129,8 @@ pub enum Step {
         /// What to write. Nothing if it was held back.
         series: Option<Series>,
     },
+    /// What the API server warned of, in the answer that follows. The handler does not see it.
+    Warning(String),
 }
 
 /// Identical Kubernetes Events, which are one object in the cluster.

@@ -142,12 +142,24 @@ impl Answer {
     }
 }
 
+fn is_path(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./[]".contains(c))
+}
+
+/// A warning about a request. If that wrote a sensitive kind, only one that names a field and no value is kept.
+pub fn warning(request: &Request, text: String) -> String {
+    let unknown_field = text.strip_prefix("unknown field \"").and_then(|rest| rest.strip_suffix('"'));
+    if !request.kind.is_sensitive() || request.body.is_empty() || unknown_field.is_some_and(is_path) {
+        return text;
+    }
+    "(the server's warning is withheld, since it may quote the object)".into()
+}
+
 /// The server's refusal of a write to a sensitive kind, without its free text, which can quote the stored object.
 pub fn refusal(status: &str) -> String {
     let status: Value = serde_json::from_str(status).unwrap_or_default();
-    let is_path = |field: &&str| field.chars().all(|c| c.is_ascii_alphanumeric() || "-_./[]".contains(c));
     let causes = status["details"]["causes"].as_array().into_iter().flatten();
-    let fields: Vec<_> = causes.filter_map(|cause| cause["field"].as_str().filter(is_path)).collect();
+    let fields: Vec<_> = causes.filter_map(|cause| cause["field"].as_str().filter(|field| is_path(field))).collect();
     let reason = status["reason"].as_str().unwrap_or("Refused");
     let place = if fields.is_empty() { String::new() } else { format!(" at {}", fields.join(", ")) };
     let message = format!("{reason}{place} (the server's message is withheld, since it may quote the object)");

@@ -1,5 +1,7 @@
 //! Decides which key runs next. It takes the time as an argument and does no I/O.
 
+mod pacer;
+
 use std::{
     collections::{BTreeSet, VecDeque},
     time::Duration,
@@ -8,13 +10,9 @@ use std::{
 use decklog_store::{Delivery, Key, Outcome, Position, Request, RunId, Schedule, Trigger, Work};
 use foldhash::HashMap;
 use jiff::Timestamp;
+use pacer::{Debounced, Pacer};
 
-use crate::{
-    Arrived, ControllerStatus,
-    backoff::{Backoff, jittered},
-    host::{between, later},
-    run::Job,
-};
+use crate::{Arrived, ControllerStatus, Pace, host::between, run::Job};
 
 /// A run lists this many triggers, and counts the rest.
 const MAX_TRIGGERS: usize = 256;
@@ -50,6 +48,7 @@ pub(super) struct Queue {
     tickets: u64,
     turns: u64,
     counts: Counts,
+    pacer: Pacer,
 }
 
 /// What the slots add up to.
@@ -109,6 +108,7 @@ struct Slot {
     last_run: RunId,
     schedule: Schedule,
     not_before: Option<Timestamp>,
+    debounced: Option<Debounced>,
     /// Its entry in `timers`.
     timer: Option<Timestamp>,
 }
@@ -145,8 +145,23 @@ impl Slot {
         if self.triggers.iter().all(is_routine) { Line::Backlog } else { Line::Fresh }
     }
 
+    /// Adds a trigger, and has the key wait for more if that is a change.
+    fn add_debounced(&mut self, trigger: Trigger, debounce: Duration, now: Timestamp) {
+        let is_change = matches!(trigger, Trigger::Change { .. });
+        if is_change && !debounce.is_zero() && !matches!(self.place, Place::Waiting(..)) {
+            self.debounced = Some(Debounced::after(self.debounced, debounce, now));
+        }
+        self.add(trigger);
+    }
+
+    /// When it may get in line, if not at once.
+    fn held_until(&self) -> Option<Timestamp> {
+        earliest(self.not_before, self.debounced.map(|debounced| debounced.until))
+    }
+
     fn fire_timers(&mut self, now: Timestamp) {
         self.not_before.take_if(|until| *until <= now);
+        self.debounced.take_if(|debounced| debounced.until <= now);
         if self.schedule.requeue_at.take_if(|due| *due <= now).is_some() {
             self.add(if self.schedule.failures > 0 { Trigger::Retry } else { Trigger::Requeue });
         }
@@ -157,6 +172,10 @@ impl Slot {
 }
 
 impl Queue {
+    pub(super) fn new(pace: Pace) -> Self {
+        Self { pacer: Pacer::new(pace), ..Self::default() }
+    }
+
     pub(super) fn trigger(&mut self, key: &Key, trigger: Trigger, now: Timestamp) {
         if trigger == Trigger::Start && !self.slots.contains_key(key) {
             if self.unstarted.is_empty() {
@@ -164,23 +183,26 @@ impl Queue {
             }
             self.unstarted.insert(key.clone());
         } else {
-            self.edit(key, now, |slot| slot.add(trigger));
+            let debounce = self.pacer.debounce;
+            self.edit(key, now, |slot| slot.add_debounced(trigger, debounce, now));
         }
     }
 
     /// Triggers a key for a change of its own object, whose JSON is kept for the run unless too much is already.
     pub(super) fn trigger_with(&mut self, key: &Key, trigger: Trigger, arrived: Arrived, now: Timestamp) {
         let arrived = (self.counts.arrived_bytes < MAX_ARRIVED_BYTES).then_some(arrived);
+        let debounce = self.pacer.debounce;
         self.edit(key, now, |slot| {
-            slot.add(trigger);
+            slot.add_debounced(trigger, debounce, now);
             slot.arrived = arrived;
         });
     }
 
     /// Adds an event behind the key's others, and says whether that made its updates collapse.
     pub(super) fn deliver(&mut self, key: &Key, delivery: Delivery, trigger: Trigger, now: Timestamp) -> bool {
+        let debounce = self.pacer.debounce;
         self.edit(key, now, |slot| {
-            slot.add(trigger);
+            slot.add_debounced(trigger, debounce, now);
             slot.deliveries.push_back(delivery);
             slot.deliveries.len() > MAX_DELIVERIES && collapse(&mut slot.deliveries)
         })
@@ -303,6 +325,7 @@ impl Queue {
     /// Ends a turn, and gives the key's new schedule. `job` holds what is still to be done: triggers, an event, and
     /// writes to confirm.
     pub(super) fn finish(&mut self, job: Job, report: &Report, now: Timestamp) -> Schedule {
+        let retry = self.pacer.retry(report, now);
         let schedule = self.edit(&job.key, now, |slot| {
             let place = std::mem::take(&mut slot.place);
             slot.unconfirmed_writes = job.unconfirmed_writes;
@@ -310,7 +333,7 @@ impl Queue {
             if !matches!(place, Place::Running { removed_at } if removed_at > run) {
                 slot.last_run = run;
                 slot.not_before = report.not_before;
-                slot.schedule = reschedule(slot.schedule, report, now);
+                slot.schedule = pacer::reschedule(slot.schedule, report, retry, now);
             }
             let waits_for_timer = job.delivery.is_some() && slot.schedule.requeue_at.is_some();
             if let Some(unhandled) = job.delivery {
@@ -371,7 +394,7 @@ impl Queue {
             slot.fire_timers(now);
             let line = slot.line();
             let is_new_in_line =
-                matches!(slot.place, Place::Idle) && !slot.triggers.is_empty() && slot.not_before.is_none();
+                matches!(slot.place, Place::Idle) && !slot.triggers.is_empty() && slot.held_until().is_none();
             if is_new_in_line || matches!(slot.place, Place::Waiting(current, _) if line < current) {
                 self.tickets += 1;
                 slot.place = Place::Waiting(line, self.tickets);
@@ -380,7 +403,7 @@ impl Queue {
                 }
                 self.lines[line as usize].push_back((self.tickets, key.clone()));
             }
-            timer = earliest(slot.not_before, earliest(slot.schedule.requeue_at, slot.schedule.enqueued_at));
+            timer = earliest(slot.held_until(), earliest(slot.schedule.requeue_at, slot.schedule.enqueued_at));
         }
         if timer != slot.timer {
             if let Some(old) = std::mem::replace(&mut slot.timer, timer) {
@@ -395,23 +418,6 @@ impl Queue {
         }
         result
     }
-}
-
-fn reschedule(before: Schedule, report: &Report, now: Timestamp) -> Schedule {
-    // A restart must not cancel what the run before it asked for.
-    let kept = before.requeue_at.filter(|_| report.is_extra && before.failures == 0);
-    let (failures, requeue_at) = match &report.outcome {
-        None => (0, None),
-        Some(Outcome::Requeue(after)) => (0, earliest(kept, Some(later(now, (*after).max(Backoff::RUN.first))))),
-        Some(Outcome::Interrupted) => return before,
-        Some(outcome) if outcome.needs_retry() => {
-            let failures = before.failures.saturating_add(1);
-            let asked = report.retry_after.unwrap_or_default().min(Backoff::RUN.longest);
-            (failures, Some(later(now, asked + jittered(Backoff::RUN.after(failures), report.random))))
-        }
-        Some(_) => (0, kept),
-    };
-    Schedule { failures, requeue_at, ..before }
 }
 
 pub(super) fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Timestamp> {

@@ -136,3 +136,36 @@ fn withdrawn_keys_leave_nothing_behind_in_a_queue_that_gives_no_turns() {
     assert!(queue.lines[0].len() < 2000);
     assert_eq!((queue.take(at(0)).unwrap().key, queue.take(at(0)).is_none()), (key("stays"), true));
 }
+
+/// When each of so many keys that fail at once is retried, in milliseconds.
+fn retries(pace: Pace, keys: usize) -> Vec<i64> {
+    let mut queue = Queue::new(pace);
+    let fail = |number: usize| {
+        queue.trigger(&key(&number.to_string()), event(1), at(0));
+        run(&mut queue, failed(), 0).requeue_at.unwrap().as_millisecond()
+    };
+    (0..keys).map(fail).collect()
+}
+
+#[test]
+fn retries_past_a_burst_are_spread_over_five_minutes_at_most() {
+    let retries = retries(Pace::default(), 4000);
+    assert_eq!([0, 99, 100, 101, 3000, 3999].map(|key| retries[key]), [5, 5, 100, 200, 290_100, 300_000]);
+}
+
+#[test]
+fn a_debounced_key_waits_for_a_pause_but_not_for_ever() {
+    let first_turn = |changes: &[i64]| {
+        let mut queue = Queue::new(Pace { debounce: Duration::from_millis(10), ..Pace::default() });
+        (0..1000).find(|now| {
+            if changes.contains(now) {
+                let kind = decklog_store::Kind::namespaced("v1", "Pod", "pods");
+                queue.trigger(&key("a"), Trigger::Change { kind, key: key("a"), position: *now as u64 }, at(*now));
+            }
+            queue.advance(at(*now));
+            queue.take(at(*now)).is_some()
+        })
+    };
+    assert_eq!(first_turn(&[0, 5, 12]), Some(22));
+    assert_eq!(first_turn(&Vec::from_iter(0..1000)), Some(100));
+}

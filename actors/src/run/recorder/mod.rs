@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{Environment, Job, Runner, Write};
 use crate::{
-    JournalStatus, Source,
+    JournalStatus, Source, TokenBucket,
     clusters::NOT_LEADER,
     host::{bounded, later, yield_once},
     inbox::Notice,
@@ -181,9 +181,18 @@ impl Recorder {
         true
     }
 
-    /// Carries out an effect.
-    pub async fn effect(&self, call: &Call, perform: impl Future<Output = Answer>) -> Answer {
+    /// Carries out an effect, once its service's rate limit allows that.
+    pub async fn effect(
+        &self,
+        call: &Call,
+        limit: Option<&Mutex<TokenBucket>>,
+        perform: impl Future<Output = Answer>,
+    ) -> Answer {
         let position = self.call(call).await;
+        let wait = limit.map(|limit| limit.lock().reserve(self.environment.host.now()));
+        if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
+            tokio::time::sleep(bounded(wait)).await;
+        }
         self.environment.journal.flushed().await;
         let answer = match self.refusal(true) {
             Some(refusal) => refusal,

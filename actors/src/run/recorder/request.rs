@@ -207,6 +207,9 @@ impl Recorder {
             self.note(|notes| notes.unconfirmed_writes.push(check.clone()));
         }
         let exchange = self.environment.gateway.exchange(request.clone(), self.leading_term()).await;
+        for warning in exchange.warnings {
+            self.step(Step::Warning(warning));
+        }
         let mut is_unchanged = false;
         self.note(|notes| {
             if request.is_write()

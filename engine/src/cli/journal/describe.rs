@@ -152,6 +152,7 @@ fn step_summary(step: &Step) -> (&'static str, String) {
     match step {
         Step::Read(query) => ("read", query.to_string()),
         Step::Found(keys) => ("found", format!("{keys:?}")),
+        Step::Warning(text) => ("warning", text.clone()),
         Step::Clock(time) => ("clock", time.to_string()),
         Step::Availability { kind, cluster, found } => ("checked", format!("{kind} in {cluster:?}: {found}")),
         Step::Event { series: Some(series), .. } => ("event", format!("number {} of its series", series.count)),
