@@ -29,7 +29,7 @@ pub use clusters::{Connector, Registry};
 pub use contain::panic_message;
 pub use host::Host;
 pub use lease::LeaderElection;
-pub use rate_limit::{RateLimit, TokenBucket};
+pub use rate_limit::{RateLimit, RateLimiter};
 pub use run::{Handler, Recorder};
 pub use runtime::{Running, Setup, StartError, StatePlace, launch};
 pub use signal::Signal;

@@ -1,8 +1,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::sync::Mutex;
 
-use crate::host::{between, later};
+use crate::{
+    Host,
+    host::{between, bounded, later},
+};
 
 /// How often something may happen.
 ///
@@ -48,9 +52,30 @@ impl RateLimit {
     }
 }
 
+/// Lets callers through in the order in which they came, within a rate limit.
+#[derive(Debug)]
+pub struct RateLimiter(Mutex<TokenBucket>);
+
+impl RateLimiter {
+    /// One that has its whole burst.
+    pub fn new(limit: RateLimit) -> Self {
+        Self(Mutex::new(TokenBucket::new(limit)))
+    }
+
+    /// Waits for a token. It takes that only then, so that a run which times out meanwhile wastes none.
+    pub(crate) async fn acquire(&self, host: &Host) {
+        let mut bucket = self.0.lock().await;
+        let wait = bucket.wait(host.now());
+        if !wait.is_zero() {
+            tokio::time::sleep(bounded(wait)).await;
+        }
+        bucket.reserve(host.now());
+    }
+}
+
 /// Keeps to a rate limit. It takes the time as an argument.
 #[derive(Debug)]
-pub struct TokenBucket {
+pub(crate) struct TokenBucket {
     limit: RateLimit,
     /// When it has all its tokens again, unless more are taken.
     full_at: Timestamp,
@@ -58,7 +83,7 @@ pub struct TokenBucket {
 
 impl TokenBucket {
     /// A full one.
-    pub fn new(limit: RateLimit) -> Self {
+    pub(crate) fn new(limit: RateLimit) -> Self {
         Self { limit, full_at: Timestamp::UNIX_EPOCH }
     }
 
@@ -79,6 +104,17 @@ impl TokenBucket {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_that_gives_up_takes_no_token() {
+        let host = Host::simulated(0, Timestamp::from_second(1).unwrap());
+        let limiter = RateLimiter::new(RateLimit::new(1, Duration::from_secs(60)));
+        let mut passed = 0;
+        for _ in 0..100 {
+            passed += u32::from(tokio::time::timeout(Duration::from_secs(7), limiter.acquire(&host)).await.is_ok());
+        }
+        assert_eq!(passed, 12);
+    }
 
     #[test]
     fn a_burst_goes_at_once_the_rest_evenly_and_a_pause_saves_up_no_more_than_the_burst() {

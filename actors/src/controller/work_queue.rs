@@ -6,7 +6,7 @@ use decklog_store::{Key, Name, Position, Request, Schedule};
 use jiff::Timestamp;
 
 use super::queue::{Queue, Report, earliest};
-use crate::{ControllerStatus, Pace, TokenBucket, host::later, lease::Term, run::Job};
+use crate::{ControllerStatus, Pace, host::later, lease::Term, rate_limit::TokenBucket, run::Job};
 
 /// Each cluster has its own share of concurrency, so that a slow one holds up no other.
 pub(super) struct WorkQueue {

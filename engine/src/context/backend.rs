@@ -2,10 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use decklog_actors::{Recorder, Source, TokenBucket};
+use decklog_actors::{RateLimiter, Recorder, Source};
 use decklog_store::{Answer, Availability, Call, Key, Kind, Name, Query, Request, Series, State};
 use jiff::Timestamp;
-use parking_lot::Mutex;
 
 use super::RecordedRun;
 
@@ -84,7 +83,7 @@ impl RunBackend {
     pub(super) async fn effect(
         &self,
         call: &Call,
-        limit: Option<&Mutex<TokenBucket>>,
+        limit: Option<&RateLimiter>,
         perform: impl Future<Output = Answer>,
     ) -> Answer {
         match self {

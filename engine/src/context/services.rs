@@ -6,9 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use decklog_actors::{RateLimit, TokenBucket};
+use decklog_actors::{RateLimit, RateLimiter};
 use futures::{FutureExt, future::BoxFuture};
-use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{Interceptor, service_runtime::ServiceRuntime};
@@ -17,7 +16,7 @@ use crate::Result;
 #[derive(Default)]
 pub(crate) struct Services {
     lazy: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
-    limits: HashMap<TypeId, Mutex<TokenBucket>>,
+    limits: HashMap<TypeId, RateLimiter>,
     /// Started by the first effect.
     runtime: OnceCell<ServiceRuntime>,
     pub(crate) interceptor: Option<Box<dyn Interceptor>>,
@@ -41,10 +40,10 @@ impl Services {
     }
 
     pub(crate) fn limit<S: 'static>(&mut self, limit: RateLimit) {
-        self.limits.insert(TypeId::of::<S>(), Mutex::new(TokenBucket::new(limit)));
+        self.limits.insert(TypeId::of::<S>(), RateLimiter::new(limit));
     }
 
-    pub(super) fn limit_of<S: 'static>(&self) -> Option<&Mutex<TokenBucket>> {
+    pub(super) fn limit_of<S: 'static>(&self) -> Option<&RateLimiter> {
         self.limits.get(&TypeId::of::<S>())
     }
 

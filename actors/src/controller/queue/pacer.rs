@@ -6,7 +6,7 @@ use decklog_store::{Outcome, Schedule};
 use jiff::Timestamp;
 
 use super::{Report, earliest};
-use crate::{Backoff, Pace, TokenBucket, backoff::jittered, host::later};
+use crate::{Backoff, Pace, backoff::jittered, host::later, rate_limit::TokenBucket};
 
 /// The retry limit adds no more than this, so that a crowd of failing keys does not keep the others' retries away.
 const LONGEST_LIMITED: Duration = Backoff::RUN.longest;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{Environment, Job, Runner, Write};
 use crate::{
-    JournalStatus, Source, TokenBucket,
+    JournalStatus, RateLimiter, Source,
     clusters::NOT_LEADER,
     host::{bounded, later, yield_once},
     inbox::Notice,
@@ -185,13 +185,12 @@ impl Recorder {
     pub async fn effect(
         &self,
         call: &Call,
-        limit: Option<&Mutex<TokenBucket>>,
+        limit: Option<&RateLimiter>,
         perform: impl Future<Output = Answer>,
     ) -> Answer {
         let position = self.call(call).await;
-        let wait = limit.map(|limit| limit.lock().reserve(self.environment.host.now()));
-        if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
-            tokio::time::sleep(bounded(wait)).await;
+        if let Some(limit) = limit {
+            limit.acquire(&self.environment.host).await;
         }
         self.environment.journal.flushed().await;
         let answer = match self.refusal(true) {
