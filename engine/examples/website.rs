@@ -70,7 +70,7 @@ pub async fn reconcile(site: Arc<Website>, cx: Context) -> Result<Action> {
     cx.apply(&Service { metadata: cx.child(name), spec: from_value(spec)?, status: None }).await?;
 
     let ready_replicas = deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0);
-    cx.set_status(&*site, &WebsiteStatus { zone, ready_replicas, observed_generation: site.metadata.generation })
+    cx.set_status(&site, &WebsiteStatus { zone, ready_replicas, observed_generation: site.metadata.generation })
         .await?;
     Ok(Action::requeue_after(Duration::from_secs(300)))
 }

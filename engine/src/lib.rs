@@ -36,7 +36,7 @@ pub use decklog_store::{
     Availability, Key, Kind, LOCAL, SealingKey, ShortKey, cache::Numbers, diff::FieldChange, journal::Retention,
 };
 pub use error::{Error, Result};
-pub use object::{Object, kind_of};
+pub use object::{AsObject, Object, kind_of};
 pub use operations::Endpoints;
 pub use sensitive::Sensitive;
 pub use styles::{

@@ -1,6 +1,6 @@
 //! The types that stand for Kubernetes objects, and their kinds.
 
-use std::any::TypeId;
+use std::{any::TypeId, sync::Arc};
 
 use decklog_store::Kind;
 use k8s_openapi::ClusterResourceScope;
@@ -17,6 +17,33 @@ pub trait Object:
 impl<K> Object for K where
     K: Resource<DynamicType: Typing, Scope: 'static> + Serialize + DeserializeOwned + Send + Sync + 'static
 {
+}
+
+/// An object, or the `Arc` in which a handler or a cache read gives it.
+///
+/// ```
+/// use decklog::prelude::*;
+///
+/// async fn remove(pod: Arc<k8s::core::v1::Pod>, cx: Context) -> Result<Action> {
+///     cx.delete(&pod).await?;
+///     Ok(Action::done())
+/// }
+/// ```
+pub trait AsObject<K: Object>: Sync {
+    /// The object itself.
+    fn as_object(&self) -> &K;
+}
+
+impl<K: Object> AsObject<K> for K {
+    fn as_object(&self) -> &K {
+        self
+    }
+}
+
+impl<K: Object> AsObject<K> for Arc<K> {
+    fn as_object(&self) -> &K {
+        self
+    }
 }
 
 /// Whether a type knows its own kind.

@@ -1,7 +1,7 @@
 //! Live reads and writes: what the server does with them, and that replay answers alike.
 
-use decklog::{Access, Kind};
-use k8s_openapi::api::core::v1::Secret;
+use decklog::{Access, Factory, Kind};
+use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRole};
 use kube::api::{DeleteParams, DynamicObject, Patch};
 use serde_json::from_value;
 
@@ -258,4 +258,39 @@ async fn controllers_that_share_an_object_each_clean_up_once() {
     engine.shutdown().await;
     assert_eq!(seen.all().len(), 33, "{:?}", seen.sorted());
     scene.state.assert_replays(|| build(&Seen::new()));
+}
+
+#[tokio::test]
+async fn no_call_writes_an_owner_reference_that_cannot_reach_its_owner() {
+    let Some(scene) = Scene::new().await else { return };
+    let declare = |controller: Controller<Widget>| with_maps(controller.writes::<ClusterRole>());
+    let found = live_then_replayed(&scene, declare, |_, cx| async move {
+        let role = ClusterRole { metadata: cx.child("reader"), ..ClusterRole::default() };
+        let mut far = ConfigMap { metadata: cx.child("far"), ..ConfigMap::default() };
+        far.metadata.namespace = Some("default".into());
+        let factory = Factory::from_existing(("default", "far"), |_| Ok(far.clone()));
+        let of_maps = [
+            problem(cx.apply(&far).await),
+            problem(cx.create(&far).await),
+            problem(cx.patch::<ConfigMap>(("default", "far"), Patch::Merge(&far)).await),
+            problem(cx.ensure(factory).await),
+        ];
+        Ok(json!([problem(cx.apply(&role).await), of_maps]))
+    })
+    .await;
+    let says = |problem: &Value, reason: &str| problem.as_str().is_some_and(|text| text.contains(reason));
+    assert!(says(&found[0], "it is cluster-scoped"), "{found}");
+    assert!((0..4).all(|call| says(&found[1][call], "it is in another namespace")), "{found}");
+    assert_eq!(scene.proxy.requests(Match::writes()).len(), 0);
+}
+
+#[tokio::test]
+async fn a_handler_reads_a_shared_value_or_is_told_how_to_add_it() {
+    let Some(scene) = Scene::new().await else { return };
+    let declare = |controller| app(controller).shared(7_u8);
+    let found = live_then_replayed(&scene, declare, |_, cx| async move {
+        Ok(json!([cx.shared::<u8>()?, problem(cx.shared::<bool>())]))
+    })
+    .await;
+    assert_eq!(found, json!([7, "the app shares no value of type bool; add it with `App::shared`"]));
 }

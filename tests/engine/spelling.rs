@@ -17,6 +17,7 @@ enum Lowered {
 #[decklog::data]
 enum Source {
     ConfigMap(String),
+    EmptyDir,
 }
 
 #[decklog::data]
@@ -40,7 +41,7 @@ struct Dashed {
 fn fields_are_in_camel_case_values_keep_their_names_and_the_author_may_choose() {
     assert_eq!(json!(Spec { concurrency_policy: Policy::Allow }), json!({"concurrencyPolicy": "Allow"}));
     assert_eq!(json!(decklog::schemars::schema_for!(Policy))["enum"], json!(["Allow", "ReplaceAll"]));
-    assert_eq!(json!(Source::ConfigMap("a".into())), json!({"configMap": "a"}));
+    assert_eq!(json!([Source::ConfigMap("a".into()), Source::EmptyDir]), json!([{"configMap": "a"}, "emptyDir"]));
     assert_eq!(json!(Strategy::RollingUpdate { surge: 1 }), json!({"type": "RollingUpdate", "surge": 1}));
     assert_eq!(
         json!([json!(Lowered::ReplaceAll), json!(Dashed { max_age: 1 })]),

@@ -69,7 +69,7 @@ async fn look_up(widget: Arc<Widget>, cx: Context, phase: String) -> Result<Acti
     let settings = settings_for(&widget).map(|name| cx.get::<ConfigMap>(name)).collect::<Result<Vec<_>>>()?;
     let group = cx.index::<Widget>("group", &widget.spec.group)?;
     let status = status_of(&phase, settings.iter().flatten().map(Arc::as_ref), group.iter().map(Arc::as_ref));
-    cx.set_status(&*widget, &status).await?;
+    cx.set_status(&widget, &status).await?;
     tally::count(status.count);
     Ok(Action::done())
 }
@@ -77,7 +77,7 @@ async fn look_up(widget: Arc<Widget>, cx: Context, phase: String) -> Result<Acti
 async fn deploy(site: Arc<Site>, cx: Context) -> Result<Action> {
     let spec = site.deployment_spec();
     let deployment = cx.apply(&Deployment { metadata: cx.child(cx.key().name()), spec, status: None }).await?;
-    cx.set_status(&*site, &handlers::site_status(&site, &deployment)).await?;
+    cx.set_status(&site, &handlers::site_status(&site, &deployment)).await?;
     handlers::count_site(&site, &deployment);
     Ok(Action::done())
 }

@@ -35,8 +35,9 @@ pub fn resource(arguments: TokenStream, item: TokenStream) -> TokenStream {
 
 /// For a status, a part of a spec or an effect's value: `Clone`, `Debug`, serde and a schema.
 ///
-/// Names are spelt as Kubernetes spells them. A field is in camelCase, and so is a variant that holds data and thus
-/// becomes a field. A variant that becomes a value keeps its name, as `Always` does. A `rename_all` of your own wins.
+/// Names are spelt as Kubernetes spells them. A field is in camelCase, and an enum's values keep their names, as
+/// `Always` does. If a variant holds data and the enum has no `tag`, its variants stand for fields and are all in
+/// camelCase. A `rename_all` of your own wins.
 #[proc_macro_attribute]
 pub fn data(_: TokenStream, item: TokenStream) -> TokenStream {
     // The derives report an item that does not parse.

@@ -21,7 +21,7 @@ use serde::Serialize;
 
 use crate::{
     ClusterSecrets, Controller, Object, Result, Watch,
-    context::{Declared, Services, Shared},
+    context::{Declared, Services, Shared, SharedValues},
     controller::{Draft, Plan, WatchDraft},
     decode::{Decoder, Mode},
     kubeconfig,
@@ -50,6 +50,7 @@ pub struct App {
     caches: Vec<WatchDraft>,
     sensitive: Vec<Kind>,
     pub(crate) services: Services,
+    values: SharedValues,
     crds: Vec<CustomResourceDefinition>,
     /// What other modules keep with the app. Each finds its own by their type.
     #[allow(dead_code, reason = "only optional features attach anything")]
@@ -86,6 +87,7 @@ impl App {
             caches: Vec::new(),
             sensitive: Vec::new(),
             services: Services::default(),
+            values: SharedValues::default(),
             crds: Vec::new(),
             attachments: Vec::new(),
         }
@@ -136,6 +138,27 @@ impl App {
     /// all the same.
     pub fn requires(self, check: Result<(), String>) -> Self {
         Self { unmet: self.unmet.or(check.err()), ..self }
+    }
+
+    /// Gives every handler and map function a value, in place of any of the same type.
+    ///
+    /// Reading it is not journaled. So make it from the configuration alone, and keep in a [service](Self::service)
+    /// whatever changes.
+    ///
+    /// ```
+    /// use decklog::prelude::*;
+    ///
+    /// struct Domain(String);
+    ///
+    /// fn host_name(cx: &Context) -> Result<String> {
+    ///     Ok(format!("{}.{}", cx.key().name(), cx.shared::<Domain>()?.0))
+    /// }
+    ///
+    /// let app = |domain: String| App::new("hosts", &domain).shared(Domain(domain));
+    /// ```
+    pub fn shared<T: Any + Send + Sync>(mut self, value: T) -> Self {
+        self.values.insert(value);
+        self
     }
 
     /// Adds the client of an outside system, in place of any of the same type.
@@ -282,8 +305,9 @@ impl App {
         mode: Mode,
         key: Option<SealingKey>,
     ) -> Result<Assembly, StartError> {
-        let Self { services, sensitive, .. } = self;
-        let shared = Arc::new(Shared { start: start.clone(), sensitive, services, decoder: Decoder::new(mode, key) });
+        let Self { services, sensitive, values, .. } = self;
+        let shared =
+            Arc::new(Shared { start: start.clone(), sensitive, services, values, decoder: Decoder::new(mode, key) });
         let mut controllers: Vec<Arc<Plan>> = Vec::new();
         for draft in self.controllers {
             let plan = draft.plan(&shared, children_finalizer)?;

@@ -12,7 +12,7 @@ use decklog_store::{
 };
 use parking_lot::Mutex;
 
-use super::Services;
+use super::{Services, SharedValues};
 use crate::{Error, decode::Decoder};
 
 /// The label by which a child names its owner's UID.
@@ -47,6 +47,7 @@ pub(crate) struct Shared {
     pub(crate) start: Start,
     pub(crate) sensitive: Vec<Kind>,
     pub(crate) services: Services,
+    pub(crate) values: SharedValues,
     pub(crate) decoder: Decoder,
 }
 

@@ -9,6 +9,7 @@ mod locate;
 mod recorded_run;
 mod service_runtime;
 mod services;
+mod shared;
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
@@ -26,6 +27,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 pub use locate::Locate;
 pub(crate) use recorded_run::{RecordedRun, Traced};
 pub(crate) use services::Services;
+pub(crate) use shared::SharedValues;
 
 use crate::{Object, Result, decode::from_json};
 

@@ -3,6 +3,7 @@
 mod event;
 pub(crate) mod json;
 mod list;
+pub(crate) mod ownership;
 mod requests;
 mod set_status;
 mod trimmed;

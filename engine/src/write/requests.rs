@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::json::{self, without_nulls};
-use crate::{Access, Context, Error, Locate, Object, Result, decode::from_json, object::Typing};
+use crate::{Access, AsObject, Context, Error, Locate, Object, Result, decode::from_json, object::Typing};
 
 impl Context {
     /// Reads one object from the API server.
@@ -25,13 +25,13 @@ impl Context {
     /// Replaces an object, unless it has changed since the resourceVersion that it carries.
     ///
     /// It is refused for a kind of which a watch [keeps](crate::Watch::keep) only some fields.
-    pub async fn replace<K: Object>(&self, object: &K) -> Result<K> {
-        self.send(self.write_of(Verb::Replace, object)?).await
+    pub async fn replace<K: Object>(&self, object: &impl AsObject<K>) -> Result<K> {
+        self.send(self.write_of(Verb::Replace, object.as_object())?).await
     }
 
     /// Replaces an object's status, unless the object has changed since the resourceVersion that it carries.
-    pub async fn replace_status<K: Object>(&self, object: &K) -> Result<K> {
-        self.send(of_status(self.write_of(Verb::Replace, object)?)).await
+    pub async fn replace_status<K: Object>(&self, object: &impl AsObject<K>) -> Result<K> {
+        self.send(of_status(self.write_of(Verb::Replace, object.as_object())?)).await
     }
 
     /// Creates or updates an object by server-side apply. The controller takes over the fields that it sets, and
@@ -52,7 +52,8 @@ impl Context {
 
     /// Deletes an object and, in the background, its dependents. A successor of the same name is never touched, and
     /// it is no error if the object is already gone.
-    pub async fn delete<K: Object>(&self, object: &K) -> Result<()> {
+    pub async fn delete<K: Object>(&self, object: &impl AsObject<K>) -> Result<()> {
+        let object = object.as_object();
         let (kind, key) = self.target(object)?;
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": object.meta().uid}});
         match self.delete_key(kind, key, &options).await {
@@ -178,6 +179,7 @@ impl Context {
         if request.body.len() > MAX_VALUE_BYTES {
             return Err(format!("cannot {request}: its body is past the limit of {} MiB", MAX_VALUE_BYTES >> 20).into());
         }
+        self.check_owner_reference(&request)?;
         // Only what an error names is kept.
         let named = Request::new(request.verb, request.kind.clone(), request.key.clone());
         let named = Request { subresource: request.subresource.clone(), ..named };

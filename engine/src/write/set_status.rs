@@ -8,14 +8,15 @@ use super::{
     json::{self, is_same_but_for_nulls},
     untyped::Target,
 };
-use crate::{Context, Object, Result};
+use crate::{AsObject, Context, Object, Result};
 
 impl Context {
     /// Gives an object this status, and writes nothing if a cache shows that it already has it.
     ///
     /// Fields that `K` does not model are left alone. A successor of the same name is never touched, and it is no
     /// error if the object is gone.
-    pub async fn set_status<K: Object>(&self, object: &K, status: &impl Serialize) -> Result<()> {
+    pub async fn set_status<K: Object>(&self, object: &impl AsObject<K>, status: &impl Serialize) -> Result<()> {
+        let object = object.as_object();
         let mut status = serde_json::to_value(status)?;
         let (kind, key) = self.target(object)?;
         self.check_set_status(kind, &key)?;

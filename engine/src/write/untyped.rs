@@ -161,8 +161,3 @@ pub(crate) fn is_terminating(object: &Value) -> bool {
 pub(crate) fn is_invalid(error: &crate::Error) -> bool {
     error.status().is_some_and(|status| status.code == 422)
 }
-
-/// Whether an owner reference from an object of this key can reach the owner.
-pub(crate) fn can_refer(key: &Key, owner: &Key) -> bool {
-    key.cluster() == owner.cluster() && (owner.namespace().is_empty() || owner.namespace() == key.namespace())
-}

@@ -21,7 +21,7 @@ pub(super) async fn finalize(config: Arc<ClusterConfig>, cx: Context, pace: Pace
     let mut status = config.status.clone().unwrap_or_default();
     let Err(halt) = everything(config.clone(), &mut status, cx.clone(), pace).await else { return Ok(Action::done()) };
     status.failure_message = halt.failure().unwrap_or_default();
-    cx.set_status(&*config, &status).await?;
+    cx.set_status(&config, &status).await?;
     Ok(Action::requeue_after(halt.delay(pace)?))
 }
 

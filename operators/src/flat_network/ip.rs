@@ -83,7 +83,7 @@ async fn reconcile(ip: Arc<FlatNetworkIP>, cx: Context) -> Result<Action> {
     let is_unwanted =
         !ip.is_wanted_by(pod.as_deref(), &cx)? && !ip.is_wanted_by(cx.fetch(cx.key()).await?.as_ref(), &cx)?;
     if is_unwanted || has_lost_subnet(&ip, &cx).await? {
-        cx.delete(&*ip).await?;
+        cx.delete(&ip).await?;
         return Ok(Action::done());
     }
     match ip.time_left(&cx) {

@@ -97,7 +97,7 @@ async fn outlast_users(subnet: Arc<FlatNetworkSubnet>, cx: Context) -> Result<Ac
         return Ok(Action::done());
     }
     let failure_message = Some("its deletion waits for the Pods that use it".into());
-    cx.set_status(&*subnet, &SubnetStatus { failure_message, ..review(&subnet, &cx)?.1 }).await?;
+    cx.set_status(&subnet, &SubnetStatus { failure_message, ..review(&subnet, &cx)?.1 }).await?;
     Ok(Action::requeue_after(RECHECK))
 }
 

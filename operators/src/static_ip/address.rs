@@ -197,7 +197,7 @@ async fn finalize(ip: Arc<ExternalIP>, run: Run) -> Result<Action> {
     };
     let mut status = ip.status.clone().unwrap_or_default();
     halt.report(&run.cx, &mut status.conditions, IP_CREATED);
-    run.cx.set_status(&*ip, &status).await?;
+    run.cx.set_status(&ip, &status).await?;
     halt.retry()
 }
 

@@ -17,7 +17,8 @@ use crate::{
     Context, EventType, Result,
     write::{
         json,
-        untyped::{ATTEMPTS, Target, can_refer, is_invalid, is_terminating},
+        ownership::can_refer,
+        untyped::{ATTEMPTS, Target, is_invalid, is_terminating},
     },
 };
 

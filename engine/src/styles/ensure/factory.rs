@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Context, Locate, Object, Result,
-    write::untyped::{Target, can_refer},
+    write::{ownership::can_refer, untyped::Target},
 };
 
 type Name<'a> = dyn Fn(&Key) -> Key + Send + Sync + 'a;
