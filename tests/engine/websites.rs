@@ -74,6 +74,7 @@ async fn a_busy_history_replays_with_no_server_and_shows_a_changed_field() {
     let example = changed.split_once("for Website ").and_then(|(_, rest)| rest.split(' ').next()).unwrap();
     assert!(changed.contains(&format!("apply Deployment {example}: spec.replicas: ")), "{changed}");
     assert!(changed.contains(&format!("{runs} runs: 0 identical, {runs} diverged")), "{changed}");
+    assert_eq!(changed.matches("adding a spare\n").count(), runs, "a handler may print");
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 async fn reconcile_with_a_spare(site: Arc<Website>, cx: Context) -> Result<Action> {
     let mut site = Arc::unwrap_or_clone(site);
     site.spec.replicas += 1;
+    println!("adding a spare");
     website::reconcile(site.into(), cx).await
 }
 

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fmt::Display,
     fs::File,
-    io::{self, BufWriter, StdoutLock, Write},
+    io::{self, BufWriter, Stdout, Write},
     path::Path,
 };
 
@@ -27,11 +27,12 @@ pub(super) fn write_file<T>(
     Ok(written)
 }
 
-pub(super) struct Output(BufWriter<StdoutLock<'static>>);
+/// It does not hold the lock of standard output, since the app's code may print on other threads.
+pub(super) struct Output(BufWriter<Stdout>);
 
 impl Output {
     pub(super) fn new() -> Self {
-        Self(BufWriter::new(io::stdout().lock()))
+        Self(BufWriter::new(io::stdout()))
     }
 
     /// Prints objects as YAML documents, as a command's whole output.
