@@ -9,19 +9,24 @@ use prost::encoding::{decode_varint, encode_varint};
 const ANCHOR_BYTES: usize = 12;
 /// How far ahead in the old text that is looked for.
 const WINDOW_BYTES: usize = 512;
+/// How many places are tried for anchors in all, and how many more for each byte of the new text. Texts that have
+/// little in common would otherwise take quadratic time, on the thread of every watch.
+const SEARCH_PLACES: usize = 256 << 10;
+const SEARCH_PLACES_PER_BYTE: usize = 2;
 
-/// The edits that turn `old` into `new`, unless they would take more than `limit` bytes.
+/// The edits that turn `old` into `new`, unless they would take more than `limit` bytes or too long to find.
 ///
 /// Each is three varints, for bytes to keep, drop and insert, and then those to insert. What follows the last is kept.
 pub(super) fn between(mut old: &[u8], mut new: &[u8], limit: usize) -> Option<Vec<u8>> {
     let mut edits = Vec::with_capacity(256);
+    let mut places = SEARCH_PLACES + SEARCH_PLACES_PER_BYTE * new.len();
     loop {
         let kept = common_prefix(old, new);
         (old, new) = (&old[kept..], &new[kept..]);
         if old.is_empty() && new.is_empty() {
             return Some(edits);
         }
-        let (dropped, inserted) = realign(old, new, limit.checked_sub(edits.len())?)?;
+        let (dropped, inserted) = realign(old, new, limit.checked_sub(edits.len())?, &mut places)?;
         // They often agree again some way before the anchor.
         let shared = common_suffix(&old[..dropped], &new[..inserted]);
         let (dropped, inserted) = (dropped - shared, inserted - shared);
@@ -50,15 +55,19 @@ fn apply(mut old: &[u8], mut edits: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Where two texts that differ at their first byte agree again. In JSON, that is at a quote or a comma.
-fn realign(old: &[u8], new: &[u8], limit: usize) -> Option<(usize, usize)> {
+///
+/// It gives up once it has tried as many `places` as are left.
+fn realign(old: &[u8], new: &[u8], limit: usize, places: &mut usize) -> Option<(usize, usize)> {
     let mut at = 0;
     while let Some(anchor) = memchr2(b'"', b',', &new[at..]).and_then(|next| {
         at += next;
         new[at..].first_chunk::<ANCHOR_BYTES>().filter(|_| at <= limit)
     }) {
         // It is mostly found within a few bytes, too soon for a vector search to pay for its set-up.
-        if let Some(found) = old[..old.len().min(at + WINDOW_BYTES)].array_windows().position(|window| window == anchor)
-        {
+        let searched = &old[..old.len().min(at + WINDOW_BYTES)];
+        let found = searched.array_windows().position(|window| window == anchor);
+        *places = places.checked_sub(found.unwrap_or(searched.len()))?;
+        if let Some(found) = found {
             return Some((found, at));
         }
         at += 1;
@@ -93,6 +102,12 @@ mod tests {
         let [old, new] = [text(9, "Pending"), text(10, "Running")].map(|json| json.to_string().into_bytes());
         assert!(between(&old, &new, 1000).unwrap().len() < 30);
         assert_eq!(between(&old, &[b'x'; 1001], 1000), None);
+    }
+
+    #[test]
+    fn the_search_ends_early_for_long_texts_that_have_little_in_common() {
+        let new = r#"{"id":7,"on":true},"#.repeat(2000);
+        assert_eq!(between(&[b'f'; 40_000], new.as_bytes(), usize::MAX), None);
     }
 
     #[test]
